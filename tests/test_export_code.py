@@ -2,15 +2,18 @@
 
 import datetime as dt
 import decimal
+import enum
 import math
 import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
 
-from gpuodt import OptimalTreeClassifier
+from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, load
+from gpuodt.objectives import RowFunction
 from tests.fixtures.trees import as_frame, chain_model, mixed_model, mixed_rows, numeric_model
 
 MIXED_TYPES = ["DOUBLE", "BIGINT", "TEXT", "INTEGER", "BOOLEAN", "TIMESTAMP", "TIMESTAMPTZ"]
@@ -51,8 +54,41 @@ def run(request):
     return request.param
 
 
-def fit(frame, y, depth=1):
-    return OptimalTreeClassifier(depth, backend="numpy").fit(frame, y)
+def python_on_frame(model, frame):
+    found = run_python(model, frame.to_dict("records"))
+    scalars = [{name: frame[name].iloc[at] for name in frame} for at in range(len(frame))]
+    assert run_python(model, scalars) == found
+    return found
+
+
+def sqlite_on_frame(model, frame):
+    with closing(sqlite3.connect(":memory:")) as db:
+        frame.to_sql("t", db)
+        return [label for (label,) in db.execute(f"SELECT {model.to_sql()} FROM t")]
+
+
+def duckdb_on_frame(model, frame):
+    with pytest.importorskip("duckdb").connect() as db:
+        db.execute("SET TimeZone = 'Asia/Kolkata'")
+        db.register("t", frame)
+        return [label for (label,) in db.execute(f"SELECT {model.to_sql()} FROM t").fetchall()]
+
+
+@pytest.fixture(params=[python_on_frame, sqlite_on_frame, duckdb_on_frame])
+def on_frame(request):
+    """Runs an export on a frame, stored as that database stores it by default."""
+    return request.param
+
+
+def fit(frame, y, depth=1, **parameters):
+    return OptimalTreeClassifier(depth, backend="numpy", **parameters).fit(frame, y)
+
+
+def each_row_its_own_leaf(frame):
+    """Eight rows, so that there is a cut between every two of them."""
+    model = fit(frame, range(8), depth=7)
+    assert model.predict(frame).tolist() == list(range(8))
+    return model
 
 
 @pytest.mark.parametrize(
@@ -165,3 +201,157 @@ def test_scikit_learn_twin_on_real_data():
 def test_scikit_learn_has_no_categories():
     with pytest.raises(ValueError, match="job in"):
         fit(pd.DataFrame({"job": ["a", "b"]}), [0, 1]).to_sklearn()
+
+
+def times(start, step, zone=None):
+    return pd.date_range(start, periods=8, freq=step, tz=zone)
+
+
+COLUMNS = {
+    "days as numbers": 20240101 + np.arange(8),
+    "Unix seconds": 1_700_000_000 + np.arange(8),
+    "Unix nanoseconds": 1_700_000_000 * 10**9 + np.arange(8),
+    "adjacent floats": 0.3 + np.arange(8) * np.spacing(0.3),
+    "adjacent float32": np.float32(0.3) + np.arange(8, dtype=np.float32) * np.float32(2**-25),
+    "large adjacent floats": 2.0**60 + np.arange(8) * 2**8,
+    "coordinates": 40.712776 + np.arange(8) * 1e-6,
+    "tiny": np.arange(8) * 1e-60,
+    "huge": np.arange(8) * 1e60,
+    "infinite": [-np.inf, -2, -1, 0, 1, 2, 3, np.inf],
+    "nullable": pd.array([*range(7), None], "Int64"),
+    "dates": times("2024-02-26", "D").date,
+    "midnights": times("2024-02-26", "D"),
+    "microseconds": times("2024-01-31 23:59:59.999996", "us"),
+    "Tokyo": times("2024-01-31 05:00", "h", "Asia/Tokyo"),
+    "Kathmandu": times("2024-01-01 05:44:59.999996", "us", "Asia/Kathmandu"),
+    "St John's": times("2023-12-31 19:00", "30min", "America/St_Johns"),
+    "the hour that repeats": times("2024-11-03 00:45", "15min", "America/New_York"),
+    "zoned days": times("2024-02-26", "D", "Pacific/Kiritimati"),
+    "numbers as categories": pd.Categorical([0.5, 1, 2, 3, 4, 5, 6, 7]),
+    "text": ["a", "A", "é", "1", "01", "1.0", "%", "'"],
+}
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_every_kind_of_column(on_frame, kind):
+    frame = pd.DataFrame({"x": COLUMNS[kind]})
+    assert on_frame(each_row_its_own_leaf(frame), frame) == list(range(8))
+
+
+def test_two_hours_in_tokyo(on_frame):
+    frame = pd.DataFrame({"at": times("2024-01-31 10:00", "h", "Asia/Tokyo")[:2]})
+    assert on_frame(fit(frame, [0, 1]), frame) == [0, 1]
+
+
+def test_booleans_as_categories(on_frame):
+    frame = pd.DataFrame({"x": pd.Categorical([False, True])})
+    assert on_frame(fit(frame, [0, 1]), frame.astype(bool)) == [0, 1]
+
+
+@pytest.mark.parametrize("separator", " T")
+@pytest.mark.parametrize("digits", ["auto", "milliseconds", "microseconds"])
+@pytest.mark.parametrize("step", ["250ms", "7h", "D"])
+@pytest.mark.parametrize("offset", [None, "Z", 0, 345, -210, 840, -720])
+def test_every_spelling_of_a_time_in_sqlite(separator, digits, step, offset):
+    frame = pd.DataFrame({"x": times("2024-02-28", step, None if offset is None else "UTC")})
+    model = each_row_its_own_leaf(frame)
+    cuts = [pd.Timestamp(each.threshold) for each in model.tree_.conditions if each]
+    shifts = pd.to_timedelta(["0s", "1ms", "-1ms", "59s", "25h", "-25h", "400D", "-400D"])
+    moments = pd.Series([cut + shift for cut in cuts for shift in shifts])
+    if offset is not None:
+        zone = dt.timezone(dt.timedelta(minutes=0 if offset == "Z" else offset))
+        moments = moments.dt.tz_localize("UTC").dt.tz_convert(zone)
+    texts = [each.to_pydatetime().isoformat(separator, digits) for each in moments]
+    rows = [{"x": text.replace("+00:00", "Z") if offset == "Z" else text} for text in texts]
+    assert run_sqlite(model, rows, ["TEXT"]) == model.predict(moments.to_frame("x")).tolist()
+
+
+def test_python_takes_periods_and_the_times_of_numpy():
+    months = pd.DataFrame({"x": pd.period_range("2024-01", periods=8, freq="M")})
+    assert python_on_frame(each_row_its_own_leaf(months), months) == list(range(8))
+    days = np.array([["2024-01-01"], ["2024-01-02"]], "datetime64[ns]")
+    model = fit(days, [0, 1])
+    X = np.datetime64(model.tree_.conditions[0].threshold, "ns") + np.array([[0], [1]])
+    assert run_python(model, X) == model.predict(X).tolist() == [0, 1]
+
+
+def test_python_takes_float32_categories():
+    frame = pd.DataFrame({"x": pd.Categorical(np.float32([0.1, 0.2]))})
+    assert run_python(fit(frame, [0, 1]), [{"x": x} for x in np.float32([0.1, 0.2])]) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        (times("2024-01-01", "h", "Asia/Tokyo")[:2], dt.datetime(2024, 1, 1)),
+        (times("2024-01-01", "h")[:2], dt.datetime(2024, 1, 1, tzinfo=dt.UTC)),
+        ([False, True], "maybe"),
+    ],
+)
+def test_python_does_not_guess_where_the_model_refuses(column, value):
+    model = fit(pd.DataFrame({"x": column}), [0, 1])
+    with pytest.raises(ValueError, match="'x'"):
+        model.predict(pd.DataFrame({"x": [value]}))
+    with pytest.raises((TypeError, ValueError)):
+        run_python(model, [{"x": value}])
+
+
+def test_python_refuses_labels_that_it_could_not_name():
+    size = enum.StrEnum("Size", ["small", "large"])
+    with pytest.raises(ValueError, match="cannot be written as Python"):
+        fit([[0], [1]], np.array(list(size), object)).to_python()
+
+
+@pytest.mark.parametrize("kind", list(COLUMNS)[:9])
+def test_scikit_learn_refuses_what_float32_cannot_part(kind, tmp_path):
+    each_row_its_own_leaf(pd.DataFrame({kind: COLUMNS[kind]})).save(tmp_path / "model.json")
+    with pytest.raises(ValueError, match=f"float32.*column '{kind}'"):
+        load(tmp_path / "model.json").to_sklearn()
+
+
+def test_scikit_learn_is_right_or_refuses_on_every_cut_between_whole_numbers():
+    exported = []
+    for low in [5, 2**24 - 2, 2**24, *range(20240101, 20240105), 1_700_000_000, -(10**12)]:
+        frame = pd.DataFrame({"day": low + np.arange(-2, 2)})
+        model = OptimalTreeRegressor(1, backend="numpy").fit(frame, [0, 0, 0, 1])
+        if np.float32(low) == np.float32(low + 1):
+            with pytest.raises(ValueError, match="column 'day'"):
+                model.to_sklearn()
+        else:
+            assert model.to_sklearn().predict(frame).tolist() == [0, 0, 0, 1]
+            exported.append(low)
+    assert exported == [5, 2**24 - 2, 20240101, 20240102]
+
+
+RARE_X, RARE_Y = pd.DataFrame({"x": [0] * 4 + [1] * 4}), [0, 0, 0, 1, 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("parameters", [{"cost_matrix": [[0, 1], [5, 0]]}, {"objective": "f1"}])
+def test_a_leaf_that_predicts_its_less_probable_class(on_frame, parameters):
+    model = fit(RARE_X, RARE_Y, **parameters)
+    assert model.predict_proba(RARE_X)[0].tolist() == [0.75, 0.25]
+    assert on_frame(model, RARE_X) == model.predict(RARE_X).tolist() == [1] * 4 + [0] * 4
+    with pytest.raises(ValueError, match=r"predicts 1 where 0 has probability 0\.75.*cost_matrix"):
+        model.to_sklearn()
+
+
+def test_scikit_learn_refuses_an_answer_that_is_no_class():
+    unsure = RowFunction(lambda rows: len(rows) ** 2, predict=lambda rows: "unsure")
+    with pytest.raises(ValueError, match="predicts unsure"):
+        fit(RARE_X, RARE_Y, objective=unsure).to_sklearn()
+
+
+@pytest.mark.parametrize(
+    ("y", "parameters"),
+    [
+        (RARE_Y, {"class_weight": {0: 1, 1: 5}}),
+        (RARE_Y, {"objective": "balanced_accuracy"}),
+        ([1, 1, 1, 0, 0, 0, 0, 0], {"cost_matrix": [[0, 1], [5, 0]]}),  # only the root differs
+        ([1, 1, 0, 0, 0, 0, 0, 0], {"cost_matrix": [[0, 1], [5, 0]]}),  # the costs break a tie
+    ],
+)
+def test_scikit_learn_twin_has_the_models_probabilities(y, parameters):
+    model = fit(RARE_X, y, **parameters)
+    twin = model.to_sklearn()
+    assert twin.predict(RARE_X).tolist() == model.predict(RARE_X).tolist() == [1] * 4 + [0] * 4
+    np.testing.assert_allclose(twin.predict_proba(RARE_X), model.predict_proba(RARE_X), rtol=1e-15)

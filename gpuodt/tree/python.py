@@ -13,6 +13,7 @@ from gpuodt.tree.labels import plain_label
 from gpuodt.tree.structure import Tree
 
 _MAX_NESTING = 50  # Python stops at 100 levels of indentation
+_PLAIN_TYPES = (str, bytes, bool, int, float, datetime.date, datetime.datetime, datetime.timedelta)
 
 _HELPERS = {
     "is_missing": """
@@ -26,11 +27,12 @@ def is_missing(value):
 def at_most(value, limit, missing):
     if is_missing(value):
         return missing
-    return (int(value) if hasattr(value, "__index__") else float(value)) <= limit
+    number = int(value) if hasattr(value, "__index__") else float(value)
+    return missing if number != number else number <= limit
 """,
     "is_true": """
 def is_true(value, missing):
-    return missing if is_missing(value) else bool(value)
+    return missing if is_missing(value) else float(value) != 0
 """,
     "one_of": """
 def one_of(value, members, missing):
@@ -38,18 +40,21 @@ def one_of(value, members, missing):
         return missing
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    if not hasattr(value, "__index__") and hasattr(value, "is_integer") and value.is_integer():
-        value = int(value)  # 3, 3.0 and "3" are one category
+    if not hasattr(value, "__index__") and hasattr(value, "is_integer"):
+        value = int(value) if value.is_integer() else float(value)  # 3, 3.0 and "3" are one
     return str(value) in members
 """,
     "not_after": """
 def not_after(value, limit, missing):
     if is_missing(value):
         return missing
+    value = getattr(value, "start_time", value)  # a period of pandas
+    if hasattr(value, "astype") and not isinstance(value, str):  # NumPy's may hold nanoseconds
+        floor = value.astype("datetime64[us]")
+        value = (floor + int(floor < value)).item()
     if not isinstance(value, datetime.datetime):
         value = datetime.datetime.fromisoformat(str(value))
-    if value.tzinfo is not None:
-        value = value.astimezone(datetime.timezone.utc).replace(tzinfo=None)
+    # Python refuses to compare a time that has a zone with one that has none, as the model does.
     return value <= datetime.datetime.fromisoformat(limit)
 """,
 }
@@ -101,8 +106,10 @@ def _call(condition: Condition, schema: Schema) -> tuple[str, str]:
     if condition.operator == "in":
         members = ", ".join(repr(as_text(member)) for member in condition.members(column))
         return "one_of", f"{value}, {{{members}}}, {missing}"
-    helper = "not_after" if column.kind == "datetime" else "at_most"
-    return helper, f"{value}, {condition.threshold!r}, {missing}"
+    if column.kind == "datetime":
+        limit = f"{condition.threshold}{'+00:00' if column.utc else ''}"
+        return "not_after", f"{value}, {limit!r}, {missing}"
+    return "at_most", f"{value}, {condition.threshold!r}, {missing}"
 
 
 def _literal(label: Any) -> str:
@@ -112,6 +119,7 @@ def _literal(label: Any) -> str:
         return f"float('{label}')"
     if isinstance(label, decimal.Decimal):
         return f"decimal.{label!r}"
-    if isinstance(label, str | bytes | int | float | datetime.date | datetime.timedelta):
+    # A subclass, such as an enumeration, has a repr that only its own module could read.
+    if type(label) in _PLAIN_TYPES:
         return repr(label)
     raise ValueError(f"The label {label!r} cannot be written as Python. Fit with text labels.")

@@ -15,11 +15,18 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gpuodt.data.schema import Column, Condition
+from gpuodt.data.schema import Column, Condition, Level
 from gpuodt.tree.labels import plain_label
+from gpuodt.tree.sql_times import not_after
 from gpuodt.tree.structure import Tree
 
 _MAX_TERMS = 900  # SQLite and DuckDB stop at an expression depth of 1,000
+
+# Booleans that were categories have text for levels, which each database spells in its own way.
+_BOOLEAN_SPELLINGS: dict[Level, tuple[str, ...]] = {
+    "True": ("True", "true", "1"),
+    "False": ("False", "false", "0"),
+}
 
 
 def to_sql(tree: Tree) -> str:
@@ -81,19 +88,30 @@ def _test(condition: Condition, column: Column) -> str:
     if condition.operator == "is true":
         test = f"{name} <> FALSE"
     elif condition.operator == "in":
-        test = f"{name} IN ({', '.join(map(_literal, condition.members(column)))})"
+        test = _one_of(name, condition, column)
     elif column.kind == "datetime":
-        test = f"{name} <= '{condition.threshold}{'+00:00' if column.utc else ''}'"
+        test = not_after(name, str(condition.threshold), column.utc)
     else:
-        test = f"{name} <= {_threshold(condition.threshold)}"
+        test = _at_most(name, condition.threshold)
     return f"({test} OR {missing})" if condition.missing else test
 
 
-def _threshold(value: Any) -> str:
-    # Beside a 32-bit float column, an integer literal would be rounded to 24 bits.
-    return (
-        f"{value}e0" if isinstance(value, int) and 2**24 < abs(value) < 2**53 else _literal(value)
-    )
+def _one_of(name: str, condition: Condition, column: Column) -> str:
+    members = condition.members(column)
+    if set(column.levels) <= _BOOLEAN_SPELLINGS.keys():
+        name = f"CAST({name} AS TEXT)"
+        members = tuple(text for each in members for text in _BOOLEAN_SPELLINGS[each])
+    return f"{name} IN ({', '.join(map(_literal, members))})"
+
+
+def _at_most(name: str, threshold: Any) -> str:
+    if isinstance(threshold, int) and 2**24 < abs(threshold) < 2**53:
+        # Beside a 32-bit float column, an integer literal would be rounded to 24 bits.
+        return f"{name} <= {threshold}e0"
+    if isinstance(threshold, int) and float(threshold) > threshold:
+        # Beside a column of doubles the literal is rounded up, and that double must answer no.
+        return f"({name} <= {threshold} AND {name} < {int(float(threshold))})"
+    return f"{name} <= {_literal(threshold)}"
 
 
 def _literal(value: Any) -> str:
