@@ -33,6 +33,7 @@ if __name__ == "__main__":
 from gpuodt import OptimalTreeClassifier  # noqa: E402
 from gpuodt.backends.cuda import devices  # noqa: E402
 from gpuodt.backends.cuda.counting import Counter  # noqa: E402
+from gpuodt.backends.cuda.lane import Lane  # noqa: E402
 from gpuodt.backends.cuda.plan import Tuning, boxes, roots_of  # noqa: E402
 from gpuodt.backends.cuda.resident import Resident  # noqa: E402
 from gpuodt.backends.protocol import BackendError, Stop, Sweep  # noqa: E402
@@ -183,7 +184,8 @@ def counting_rate(sizes: Sizes, peak: float, limit: float) -> Outcome:
     resident = Resident(devices.runtime.open(None)[0], data, 1, Tuning(fuse_chunks=0))
     plan = resident.planner.batch(job, range(1), resident.budget)
     times: list[float] = []
-    with resident.device.borrow() as lane:
+
+    def count(lane: Lane) -> None:
         counter = Counter(lane, resident, plan, Stop())
         counter.gather(itemsets, tests, n_tests)
         cells = counter.reserve(plan.own_rows, resident.channels, plan.columns)
@@ -194,6 +196,8 @@ def counting_rate(sizes: Sizes, peak: float, limit: float) -> Outcome:
                 counter.count(cells, resident.channels, plan.columns, 3, roots, ranks)
             lane.synchronize()
             times.append(time.perf_counter() - started)
+
+    resident.device.run(count)
     tops = 2 * math.comb(n - 1, 3) * n * data.n_stored / min(times) / 1e12
     return Outcome(tops >= 0.4 * peak, f"{tops:.4g} TOPS, {tops / peak:.0%} of {peak:g}")
 

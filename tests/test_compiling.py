@@ -1,13 +1,18 @@
 """Waits for a compiler: how they are timed, and how they end."""
 
+import os
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numba
 import pytest
 
 from gpuodt.backends import compiling
+from gpuodt.backends.protocol import Cancelled, Stop
 
 PATIENCE = 60  # seconds after which a test that would hang fails instead
 
@@ -81,10 +86,10 @@ def test_ctrl_c_ends_the_wait_and_its_timing_while_the_compiler_runs_on(clock):
 
 
 def test_a_worker_thread_gives_up_when_it_is_stopped():
-    compiler, stop = Compiler(), threading.Event()
+    compiler, stop = Compiler(), Stop()
 
     def worker():
-        with compiling.abandon_when(stop.is_set):
+        with compiling.heeding(stop.check):
             compiling.run(compiler)
 
     with ThreadPoolExecutor(1) as pool:
@@ -93,4 +98,82 @@ def test_a_worker_thread_gives_up_when_it_is_stopped():
         stop.set()
         error = future.exception()
     compiler.end()
-    assert isinstance(error, compiling.Abandoned)
+    assert isinstance(error, Cancelled)
+
+
+def test_numba_compiles_on_the_compilers_thread_even_for_a_kernel_within_a_kernel():
+    inner = compiling.supervise(numba.njit(lambda x: x + 1))
+    outer = compiling.supervise(numba.njit(lambda x: 2 * inner(x)))
+    threads = []
+
+    class Listener(numba.core.event.Listener):
+        def on_start(self, event):
+            threads.append(threading.current_thread().name)
+
+        def on_end(self, event):
+            pass
+
+    before = compiling.compile_seconds()
+    with numba.core.event.install_listener("numba:compile", Listener()):
+        assert outer(3) == 8
+    after = compiling.compile_seconds()
+    assert threads == ["gpuodt-compiler"] * 2
+    assert outer(4) == 10
+    assert compiling.compile_seconds() == after > before
+
+
+def python(code):
+    prelude = "import os, signal, threading\nfrom gpuodt.backends import compiling\n"
+    line = [sys.executable, "-c", prelude + code]
+    return subprocess.run(line, capture_output=True, text=True, timeout=10 * PATIENCE)
+
+
+def test_a_fit_takes_no_cpu_kernel_from_the_disk_or_the_compiler_on_its_own_thread():
+    done = python("""
+import numba, numpy as np, gpuodt
+import gpuodt.backends.cpu
+threads = set()
+
+class Listener(numba.core.event.Listener):
+    def on_start(self, event):
+        threads.add(threading.current_thread().name)
+    on_end = on_start
+
+numba.core.event.register("numba:compiler_lock", Listener())
+X = np.random.default_rng(0).random((40, 3))
+for cuts in (4, None):
+    gpuodt.OptimalTreeClassifier(2, backend="cpu", max_thresholds=cuts).fit(X, X[:, 0] > X[:, 1])
+print(*threads)
+""")
+    assert done.stdout == "gpuodt-compiler\n", done.stderr
+
+
+ABANDON = """
+go_on = threading.Event()
+
+def compiler():
+    signal.raise_signal(signal.SIGINT)
+    go_on.wait()
+    threading.Event().wait(0.2)
+    print("compiled", flush=True)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork, and death by a signal")
+
+
+@posix
+def test_a_script_that_dies_of_ctrl_c_does_not_wait_for_the_compiler():
+    done = python(ABANDON + "compiling.run(compiler)")
+    assert (done.returncode, done.stdout) == (-signal.SIGINT, "")
+
+
+@posix
+@pytest.mark.parametrize(
+    ("ending", "printed"),
+    [("", "compiled\n"), ("os.wait() if os.fork() else print('child')", "compiled\nchild\n")],
+)
+def test_a_normal_exit_and_a_fork_wait_for_the_compiler(ending, printed):
+    caught = "try:\n    compiling.run(compiler)\nexcept KeyboardInterrupt:\n    go_on.set()\n"
+    done = python(ABANDON + caught + ending)
+    assert (done.returncode, done.stdout) == (0, printed), done.stderr

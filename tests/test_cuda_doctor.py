@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gpuodt.backends.cuda import CudaBackend, devices
+from gpuodt.backends.cuda.seam import CompilerError
 from gpuodt.cli import doctor
 from gpuodt.cli.app import app
 from tests.emulator import emulated
@@ -71,3 +72,41 @@ def test_the_install_line_follows_the_driver(without_cpu, monkeypatch, answer, w
     assert result.exit_code == 0
     assert "not installed" in result.output
     assert words in result.output
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(MemoryError(), "no free memory"), (RuntimeError("busy or unavailable"), "busy")],
+)
+def test_a_card_that_others_hold_calls_for_no_installing(without_cpu, error, cause):
+    with emulated(n_devices=2) as driver:
+        driver.gpus[0].unavailable = error
+        result = run_doctor()
+    assert result.exit_code == 3
+    assert cause in result.output
+    assert result.output.count("passed") == 1
+    for wrong_advice in ("install", "no NVIDIA driver", "gpuodt doctor"):
+        assert wrong_advice not in result.output
+
+
+@pytest.mark.parametrize(("capability", "wheel"), [(90, "cupy-cuda13x"), (70, "cupy-cuda12x")])
+def test_a_compiler_that_fails_calls_for_cupy_and_not_for_a_driver(without_cpu, capability, wheel):
+    def fail(kernel, grid):
+        raise CompilerError("libnvrtc was not found")
+
+    with emulated(capability=capability) as driver:
+        driver.gpus[0].on_launch = fail
+        result = run_doctor()
+    assert result.exit_code == 3
+    assert "libnvrtc was not found" in result.output
+    assert f"pip install {wheel}" in result.output
+    assert "install a driver" not in result.output
+
+
+def test_hidden_cards_are_named_as_hidden(without_cpu, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with emulated(n_devices=0):
+        result = run_doctor()
+    assert result.exit_code == 0
+    assert "CUDA_VISIBLE_DEVICES is ''" in result.output
+    assert "install" not in result.output

@@ -202,15 +202,17 @@ def test_thousands_of_tests_are_tiled_within_the_budget():
     assert plan.nbytes <= 2 << 30
 
 
-def test_launches_are_checked(gpu):
-    with devices.runtime.open(None)[0].borrow() as borrowed:
-        buffer = borrowed.zeros(4)
-        for error, message, grid, arguments in [
-            (ValueError, "grid", (0, 1, 1), [buffer]),
-            (ValueError, "grid", (1, 65536, 1), [buffer]),
-            (ValueError, "longer", (1, 1, 1), [buffer, 1]),
-            (TypeError, "takes a Buffer", (1, 1, 1), [buffer.address]),
-            (ValueError, "memory of 1", (1, 1, 1), [Buffer(buffer.address, 1, None)]),
-        ]:
-            with pytest.raises(error, match=message):
-                borrowed.launch("probe", grid, *arguments)
+@pytest.mark.parametrize(
+    ("error", "message", "grid", "arguments"),
+    [
+        (ValueError, "grid", (0, 1, 1), lambda buffer: [buffer]),
+        (ValueError, "grid", (1, 65536, 1), lambda buffer: [buffer]),
+        (ValueError, "longer", (1, 1, 1), lambda buffer: [buffer, 1]),
+        (TypeError, "takes a Buffer", (1, 1, 1), lambda buffer: [buffer.address]),
+        (ValueError, "memory of 1", (1, 1, 1), lambda buffer: [Buffer(buffer.address, 1, None)]),
+    ],
+)
+def test_launches_are_checked(gpu, error, message, grid, arguments):
+    (device,) = devices.runtime.open(None)
+    with pytest.raises(error, match=message):
+        device.run(lambda lane: lane.launch("probe", grid, *arguments(lane.zeros(4))))

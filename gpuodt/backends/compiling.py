@@ -2,42 +2,30 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 
 
-class Abandoned(Exception):
-    """The work that needed a compile was stopped while it waited."""
-
-
-class _Ledger:
-    """Who waits and what runs in this process. Waits that overlap are timed once."""
+class _Stopwatch:
+    """Runs while any thread waits, so waits that overlap are timed once."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self._lock = threading.RLock()
         self._waiters: set[object] = set()
         self._since = self._seconds = 0.0
-        self.running: set[object] = set()
-
-    def after_fork(self) -> None:
-        """A child has none of the threads that waited, and its time must not run backwards."""
-        self._lock = threading.RLock()
-        seconds = self.seconds()
-        self.reset()
-        self._seconds = seconds
 
     def seconds(self) -> float:
         with self._lock:
@@ -57,35 +45,39 @@ class _Ledger:
             self.seconds()
             self._waiters.discard(waiter)
 
+    def after_fork(self) -> None:
+        """A child has none of the threads that waited or held the lock."""
+        self._lock = threading.RLock()
+        self.seconds()
+        self._waiters.clear()
 
-_ledger = _Ledger()
-_stopped: ContextVar[Callable[[], bool]] = ContextVar("stopped", default=lambda: False)
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_ledger.after_fork)
+_stopwatch = _Stopwatch()
+_compilers: set[threading.Thread] = set()
+_checks: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("checks", default=())
 
 
 def compile_seconds() -> float:
     """The wall seconds that this process has waited for compilers, a wait in progress included."""
-    return _ledger.seconds()
+    return _stopwatch.seconds()
 
 
 def in_progress() -> bool:
     """Whether a compile is running, even one that nobody waits for any more."""
-    return bool(_ledger.running)
+    return bool(_compilers)
 
 
 @contextmanager
-def abandon_when(stopped: Callable[[], bool]) -> Iterator[None]:
-    """Within this block, the calling thread's waits raise `Abandoned` once `stopped()` is true.
+def heeding(check: Callable[[], None]) -> Iterator[None]:
+    """Within this block, waits call `check` often, and it ends them by raising.
 
     Ctrl-C reaches the main thread alone, so a worker thread needs this to follow it.
     """
-    token = _stopped.set(stopped)
+    token = _checks.set((*_checks.get(), check))
     try:
         yield
     finally:
-        _stopped.reset(token)
+        _checks.reset(token)
 
 
 def run(compiler: Callable[[], T]) -> T:
@@ -93,27 +85,62 @@ def run(compiler: Callable[[], T]) -> T:
 
     A compiler cannot be stopped. When the wait is given up it runs on, and fills its cache.
     """
+    if threading.current_thread() in _compilers:
+        return compiler()  # this thread may hold the compiler's own lock
     future: Future[T] = Future()
 
     def work() -> None:
-        _ledger.running.add(future)
+        _compilers.add(thread)
         try:
             try:
                 outcome = compiler()
             finally:
-                _ledger.running.discard(future)
+                _compilers.discard(thread)
         except BaseException as error:
             future.set_exception(error)
         else:
             future.set_result(outcome)
 
+    thread = threading.Thread(target=work, name="gpuodt-compiler", daemon=True)
     try:
-        _ledger.enter(future)
-        # A daemon would still be inside the compiler while the exiting process unloads it.
-        threading.Thread(target=work, name="gpuodt-compiler", daemon=False).start()
+        _stopwatch.enter(future)
+        thread.start()
         while not wait([future], _POLL_SECONDS).done:
-            if _stopped.get()():
-                raise Abandoned
+            for check in _checks.get():
+                check()
     finally:
-        _ledger.leave(future)
+        _stopwatch.leave(future)
     return future.result()
+
+
+def supervise(kernel: Any) -> Any:
+    """Make a Numba function compile through `run`. Calls of compiled code cost no more for it."""
+    compile_signature = kernel.compile
+    kernel.compile = lambda signature: run(partial(compile_signature, signature))
+    return kernel
+
+
+def _finish_compiles() -> None:
+    for thread in _compilers.copy() - {threading.current_thread()}:
+        thread.join()
+
+
+def _after_fork() -> None:
+    _stopwatch.after_fork()
+    _compilers.clear()
+
+
+@atexit.register
+def _at_exit() -> None:
+    """A normal exit unloads the compiler's libraries, which would crash a compile in progress.
+
+    A script that dies of Ctrl-C ends by the signal and unloads nothing, so it need not wait.
+    """
+    interactive = hasattr(sys, "ps1")
+    if interactive or getattr(sys, "last_type", None) is not KeyboardInterrupt:
+        _finish_compiles()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child would inherit the compiler's lock with no thread to release it.
+    os.register_at_fork(before=_finish_compiles, after_in_child=_after_fork)

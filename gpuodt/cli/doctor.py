@@ -17,6 +17,7 @@ from gpuodt.backends import choose_backend
 from gpuodt.backends.cuda import CudaBackend, devices
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.resident import size_text
+from gpuodt.backends.cuda.seam import CompilerError
 from gpuodt.backends.numpy_backend import NumpyBackend
 from gpuodt.backends.protocol import Backend, BackendError, Stop, Sweep
 from gpuodt.cli.console import DEVICE_FAILED
@@ -42,6 +43,10 @@ def _say(label: str, text: str) -> None:
     print(f"{label:<10} {text}", flush=True)
 
 
+def _cause(error: BackendError) -> str:
+    return str(error).removesuffix(devices.WAY_OUT).rstrip()
+
+
 def _report_cpu() -> bool:
     def build(data: Bitsets, min_leaf: int) -> Backend:
         return choose_backend("cpu", data, min_leaf, 4, None, None)
@@ -60,6 +65,9 @@ def _report_cuda() -> bool:
     try:
         driver = runtime.driver()
         versions, count = driver.versions(), driver.count()
+    except devices.NoGpu as error:
+        _say("GPU", str(error))
+        return True
     except BackendError:
         _say("CuPy", f"cannot run: {runtime.failure}" if runtime.installed() else "not installed")
         _advise()
@@ -71,8 +79,10 @@ def _report_cuda() -> bool:
         try:
             (device,) = runtime.open((number,))
         except BackendError as error:
-            _say(f"GPU {number}", str(error))
-            _advise()
+            _say(f"GPU {number}", _cause(error).removeprefix(f"GPU {number} "))
+            # The driver has answered, so only a compiler's failure calls for installing anything.
+            if isinstance(error.__cause__, CompilerError):
+                _advise_cupy(driver.cuda_version() >= 13000, driver.card(number).capability / 10)
             passed = False
             continue
         card = device.card
@@ -93,7 +103,11 @@ def _advise() -> None:
     _say("Driver", f"{version}, {name}")
     if version < _CUDA_12_DRIVER:
         _say("Needed", f"a driver numbered {_CUDA_12_DRIVER} or later")
-    major = 13 if version >= _CUDA_13_DRIVER and capability >= _CUDA_13_CAPABILITY else 12
+    _advise_cupy(version >= _CUDA_13_DRIVER, capability)
+
+
+def _advise_cupy(driver_runs_cuda_13: bool, capability: float) -> None:
+    major = 13 if driver_runs_cuda_13 and capability >= _CUDA_13_CAPABILITY else 12
     if devices.installed():
         _say("Remove", "pip uninstall cupy cupy-cuda12x cupy-cuda13x")
     _say("Install", devices.INSTALL_LINE.format(major))
@@ -137,7 +151,7 @@ def _self_test(builds: list[Build]) -> bool:
                 if not all(map(np.array_equal, _answers(build, *problem), expected)):
                     raise BackendError("its answers differ from NumPy's")
     except BackendError as error:
-        _say("Self-test", f"FAILED: {error}")
+        _say("Self-test", f"FAILED: {_cause(error)}")
         return False
     _say("Self-test", "passed: the same answers as NumPy")
     return True

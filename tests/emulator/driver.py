@@ -1,7 +1,7 @@
 """The device seam on the CPU, as unforgiving as a GPU.
 
 Work is queued and runs only at `synchronize`, fresh memory holds rubbish, and a kernel fault ruins
-its device for good.
+its device for good. As in CUDA 12, selecting a device opens a context on it.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuodt.backends.cuda.seam import Buffer, Card, DeviceArray
+from gpuodt.backends.cuda.seam import Buffer, Card
 
 SHARED_BYTES = {75: 64 << 10, 80: 163 << 10, 90: 227 << 10}
 _OUTCOMES = {1: "the lanes of a warp diverged", 2: "its parameters differ from signatures.py"}
@@ -37,6 +37,8 @@ class EmulatedGpu:
         self.card = card
         self.memory_bytes = card.memory_bytes  # lower it to stand for another program's memory
         self.allocations = {}  # address: bytes
+        self.has_context = False
+        self.unavailable = None  # the error that opening a context raises
         self.refusals = 0
         self.launches = Counter()
         self.streams = []
@@ -53,6 +55,7 @@ class EmulatedGpu:
 class EmulatedDriver:
     def __init__(self, library, n_devices, capability, memory_bytes, multiprocessors, seed):
         self.library, self.seed = library, seed
+        self._threads = threading.local()
         shared = SHARED_BYTES.get(capability, 99 << 10)
         name = f"emulated sm_{capability}"
         self.gpus = [
@@ -64,19 +67,28 @@ class EmulatedDriver:
         return len(self.gpus)
 
     def current(self):
-        return 0
+        return getattr(self._threads, "device", 0)
+
+    def select(self, number):
+        gpu = self.gpus[number]
+        if not gpu.has_context and gpu.unavailable:
+            raise gpu.unavailable
+        gpu.has_context, self._threads.device = True, number
 
     def card(self, number):
         return self.gpus[number].card
 
     def stream(self, number, urgent):
-        self.gpus[number].streams.append(EmulatedStream(self, self.gpus[number], urgent))
-        return self.gpus[number].streams[-1]
+        self.select(number)
+        stream = EmulatedStream(self, self.gpus[number], urgent)
+        self.gpus[number].streams.append(stream)
+        return stream
 
-    def view(self, array):
-        values = array.values
-        buffer = Buffer(values.ctypes.data, array.device, values)
-        return DeviceArray(buffer, values.shape, values.strides, values.dtype)
+    def locate(self, array):
+        return array.device
+
+    def cuda_version(self):
+        return 13000
 
     def versions(self):
         return {"CuPy": "emulated", "Driver": "emulated", "NVRTC": "emulated"}
@@ -91,6 +103,7 @@ class EmulatedStream:
     @contextmanager
     def activate(self):
         assert self._thread is None, "two threads share a stream"
+        self.driver.select(self.gpu.card.number)
         self._thread = threading.get_ident()
         try:
             yield
@@ -142,6 +155,9 @@ class EmulatedStream:
             self._check()
             step()
         self._check()
+
+    def synchronize_device(self):
+        self.synchronize()
 
     def _check(self):
         assert self._thread == threading.get_ident(), "the stream is not active in this thread"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends import compiling
 from gpuodt.backends.cuda import devices as gpus
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, Resident
@@ -55,7 +56,8 @@ class CudaBackend:
     def sweep(self, job: Sweep, stop: Stop) -> Subtrees:
         slot = self._slots.get()
         try:
-            return sweep(self._resident(slot), job, stop, self._batch)
+            with compiling.heeding(stop.check):
+                return sweep(self._resident(slot), job, stop, self._batch)
         finally:
             self._slots.put(slot)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuodt.backends import load_compiled
+from gpuodt.backends import compiling, load_compiled
 from gpuodt.backends.cuda import devices as gpus
 from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
 from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, size_text
@@ -80,7 +80,9 @@ class CudaCuts:
             for at in range(0, len(job.itemsets), resident.covers):
                 fields = ("itemsets", "least", "unsplit", "lower", "bound")
                 part = {name: getattr(job, name)[at : at + resident.covers] for name in fields}
-                parts.append(self._sweep(resident, replace(job, **part), stop))
+                work = partial(self._sweep, resident, replace(job, **part), stop)
+                with compiling.heeding(stop.check):
+                    parts.append(resident.device.run(work))
             return Roots(*map(np.concatenate, zip(*parts, strict=True)))
         except MemoryError:
             raise BackendError(
@@ -108,16 +110,20 @@ class CudaCuts:
         # Every stream has a share, and one more is left to fragmentation.
         shares, free = SWEEPS_PER_DEVICE + 1, 0
         needed = held + shares * (ranks.nbytes + group)
+
+        def upload(lane: Lane) -> Ranked:
+            nonlocal free
+            if (free := lane.stream.free_bytes()) < needed:
+                raise MemoryError
+            statistics = np.empty((self._n_rows, self._channels), np.int64)
+            statistics[:, 0], statistics[:, 1] = table.base, 1
+            statistics[:, 2:] = table.inputs.T
+            buffers = lane.upload(ranks), lane.upload(table.data.order)
+            shape = self._n_rows, self._n_axes, self._channels
+            return Ranked(*buffers, lane.upload(statistics, np.int64), *shape)
+
         try:
-            with device.borrow() as lane:
-                if (free := lane.stream.free_bytes()) < needed:
-                    raise MemoryError
-                statistics = np.empty((self._n_rows, self._channels), np.int64)
-                statistics[:, 0], statistics[:, 1] = table.base, 1
-                statistics[:, 2:] = table.inputs.T
-                buffers = lane.upload(ranks), lane.upload(table.data.order)
-                shape = self._n_rows, self._n_axes, self._channels
-                data = Ranked(*buffers, lane.upload(statistics, np.int64), *shape)
+            data = device.run(upload)
         except MemoryError:
             raise BackendError(
                 f"Every threshold of this table needs {size_text(needed)} on GPU "
@@ -128,23 +134,22 @@ class CudaCuts:
         groups = min(spare // group, int(_LAUNCH_SECONDS / self._group_seconds))
         return _Resident(device, data, 1 + spare // ranks.nbytes, 1 + groups)
 
-    def _sweep(self, resident: _Resident, job: CutSweep, stop: Stop) -> Roots:
+    def _sweep(self, resident: _Resident, job: CutSweep, stop: Stop, lane: Lane) -> Roots:
         data, (n_covers, literals) = self._table.data, job.itemsets.shape
         groups = min(resident.groups, 2 * (n_covers + self._width // _GROUP))
-        with resident.device.borrow() as lane:
-            order, sizes = lane.allocate(n_covers * data.order.nbytes), lane.allocate(4 * n_covers)
-            buffers = _Buffers(
-                Sorted(order, sizes, n_covers),
-                lane.allocate(groups * 4 * self._n_rows),
-                lane.allocate(groups * self._sums_bytes),
-                lane.allocate(groups * 8 * 32 * _SIDE_FIELDS),
-                groups,
-            )
-            itemsets = lane.upload(np.dstack((job.itemsets, data.axis_of(job.itemsets >> 1))))
-            threads = 32 * n_covers * self._n_axes
-            _launch(lane, "cut_gather", threads, resident.data, itemsets, literals, buffers.sorted)
-            ask = partial(self._ask, lane, resident.data, buffers, job.least, stop)
-            return refine(data, job, stop, ask, self._width)
+        order, sizes = lane.allocate(n_covers * data.order.nbytes), lane.allocate(4 * n_covers)
+        buffers = _Buffers(
+            Sorted(order, sizes, n_covers),
+            lane.allocate(groups * 4 * self._n_rows),
+            lane.allocate(groups * self._sums_bytes),
+            lane.allocate(groups * 8 * 32 * _SIDE_FIELDS),
+            groups,
+        )
+        itemsets = lane.upload(np.dstack((job.itemsets, data.axis_of(job.itemsets >> 1))))
+        threads = 32 * n_covers * self._n_axes
+        _launch(lane, "cut_gather", threads, resident.data, itemsets, literals, buffers.sorted)
+        ask = partial(self._ask, lane, resident.data, buffers, job.least, stop)
+        return refine(data, job, stop, ask, self._width)
 
     def _ask(
         self, lane: Lane, data: Ranked, buffers: _Buffers, least: Whole, stop: Stop, probes: Probes

@@ -6,17 +6,28 @@ import importlib.util
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
+from typing import TypeVar
 
+from gpuodt.backends import compiling
 from gpuodt.backends.cuda import self_check
 from gpuodt.backends.cuda.lane import Lane
 from gpuodt.backends.cuda.seam import Card, Driver
-from gpuodt.backends.protocol import BackendError
+from gpuodt.backends.protocol import BackendError, Stop
+
+T = TypeVar("T")
 
 # What the extras cuda12 and cuda13 bring, by name, so that it works however gpuodt was installed.
 INSTALL_LINE = 'pip install cupy-cuda{0}x "cuda-toolkit[nvrtc,cudart]=={0}.*"'
-_WAY_OUT = 'Run `gpuodt doctor` to see what is missing, or pass backend="cpu".'
+WAY_OUT = 'Run `gpuodt doctor` to see what is missing, or pass backend="cpu".'
+_MOST_THREADS = 32  # of one device; they start as they are needed
+_POLL_SECONDS = 0.02
+
+
+class NoGpu(BackendError):
+    """CuPy and the driver work, but they offer this process no card."""
 
 
 class Device:
@@ -28,13 +39,13 @@ class Device:
         self._driver = driver
         self._process = os.getpid()
         self._idle: dict[bool, list[Lane]] = {False: [], True: []}
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, f"gpuodt-gpu{card.number}")
 
     def check_leaves(self) -> None:
         """Before the first sums, not at the probe, so that counting errors compiles no more."""
         if self._leaves_agree is None:
             try:
-                with self.borrow() as lane:
-                    self._leaves_agree = self_check.leaves_agree(lane)
+                self._leaves_agree = self.run(self_check.leaves_agree)
             except MemoryError as error:
                 raise _no_memory(self.card.number) from error
         if not self._leaves_agree:
@@ -43,42 +54,65 @@ class Device:
                 'than NumPy does, so its proofs would not hold. Pass backend="cpu".'
             )
 
-    @contextmanager
-    def borrow(self, urgent: bool = False) -> Iterator[Lane]:
-        """A lane for this thread alone. However the block ends, nothing is left running on it.
+    def run(self, work: Callable[[Lane], T], urgent: bool = False) -> T:
+        """Call `work` with a lane of its own. However it ends, nothing is left running there.
 
         The card starts the blocks of an urgent lane ahead of those that wait in other lanes.
         """
         _refuse_fork(self._process)
         try:
-            try:
-                lane = self._idle[urgent].pop()
-            except IndexError:
-                lane = Lane(self._driver.stream(self.card.number, urgent), self.card)
-            with lane.stream.activate():
-                try:
-                    yield lane
-                finally:
-                    lane.drain()
-                    self._idle[urgent].append(lane)
+            if self._driver.current() == self.card.number:
+                return self._run_here(work, urgent)
+            return self._run_on_own_thread(work, urgent)
         except BackendError:
             raise
         except RuntimeError as error:
             self.suspect = True
             raise BackendError(
-                f"GPU {self.card.number} ({self.card.name}) failed: {error}. {_WAY_OUT}"
+                f"GPU {self.card.number} ({self.card.name}) failed: {error}. {WAY_OUT}"
             ) from error
+
+    def _run_here(self, work: Callable[[Lane], T], urgent: bool) -> T:
+        try:
+            lane = self._idle[urgent].pop()
+        except IndexError:
+            lane = Lane(self._driver.stream(self.card.number, urgent), self.card)
+        with lane.stream.activate():
+            try:
+                return work(lane)
+            finally:
+                lane.drain()
+                self._idle[urgent].append(lane)
+
+    def _run_on_own_thread(self, work: Callable[[Lane], T], urgent: bool) -> T:
+        """The caller keeps its current device, and to switch back would open a context there."""
+        given_up = Stop()
+        with compiling.heeding(given_up.check):
+            future = self._threads.submit(copy_context().run, self._run_here, work, urgent)
+        try:
+            while not wait([future], _POLL_SECONDS).done:
+                pass
+            return future.result()
+        finally:
+            given_up.set()
+            wait([future])
+            # A cycle through a MemoryError's traceback would keep the failed batch's memory.
+            del future
 
 
 class Runtime:
-    """Opens devices through CuPy. What could not be opened is not tried again."""
+    """Opens devices through CuPy.
+
+    A broken installation is tried once. A card is tried at each fit until it works, since other
+    programs may have filled it or may hold it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._process: int | None = None  # the one that first called the driver
         self._driver: Driver | None = None
         self.failure: str | None = None  # why CuPy cannot run
-        self._devices: dict[int, Device | str] = {}
+        self._devices: dict[int, Device] = {}
 
     def installed(self) -> bool:
         try:
@@ -104,7 +138,7 @@ class Runtime:
                 if self._driver is None and self.failure is None:
                     self._start()
         if self._driver is None:
-            raise BackendError(f"CuPy is installed but cannot run: {self.failure}. {_WAY_OUT}")
+            raise BackendError(f"CuPy is installed but cannot run: {self.failure}. {WAY_OUT}")
         return self._driver
 
     def open(self, numbers: Sequence[int] | None) -> list[Device]:
@@ -114,7 +148,7 @@ class Runtime:
             count = driver.count()
             numbers = (driver.current(),) if numbers is None else numbers
         except RuntimeError as error:
-            raise BackendError(f"The CUDA driver failed: {error}. {_WAY_OUT}") from error
+            raise BackendError(f"The CUDA driver failed: {error}. {WAY_OUT}") from error
         if not numbers or len(set(numbers)) < len(numbers) or set(numbers) - set(range(count)):
             raise BackendError(
                 f"devices={tuple(numbers)} must name distinct GPUs, and this process sees those "
@@ -127,36 +161,39 @@ class Runtime:
         self._process = os.getpid()
         try:
             driver = self.load()
-            if driver.count() == 0:
-                raise RuntimeError("no GPU is visible")
+            count = driver.count()
+        except MemoryError as error:
+            raise NoGpu(
+                f'CUDA has too little memory to start: {error}. Free some, or pass backend="cpu".'
+            ) from error
         # A broken installation raises whatever its shared libraries and their loaders like.
         except Exception as error:
             self.failure = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         else:
+            if count == 0:
+                self._process = None  # nothing has started that a fork could break
+                raise NoGpu(f'No GPU is visible{_hidden_by()}. Pass backend="cpu" to do without.')
             self._driver = driver
 
     def _open(self, driver: Driver, number: int) -> Device:
         device = self._devices.get(number)
-        if device is None or (isinstance(device, Device) and device.suspect):
-            try:
-                device = _probe(driver, number)
-            except MemoryError as error:
-                # Memory may come free, so this is not remembered.
-                raise _no_memory(number) from error
-            except BackendError as error:
-                device = str(error)
-            except (RuntimeError, OSError, ImportError) as error:
-                device = f"GPU {number} cannot run a kernel: {error}. {_WAY_OUT}"
-            self._devices[number] = device
-            if isinstance(device, Device) and _has_mma(device.card) and not device.mma:
-                warnings.warn(
-                    f"The one-bit MMA of GPU {number} ({device.card.name}) failed its check "
-                    "against __popc. Counting with __popc instead, which is exact but slower.",
-                    RuntimeWarning,
-                    stacklevel=2,
-                )
-        if isinstance(device, str):
-            raise BackendError(device)
+        if device is not None and not device.suspect:
+            return device
+        try:
+            device = self._devices[number] = _probe(driver, number)
+        except MemoryError as error:
+            raise _no_memory(number) from error
+        except BackendError:
+            raise
+        except RuntimeError as error:
+            raise BackendError(f"GPU {number} cannot run a kernel: {error}. {WAY_OUT}") from error
+        if _has_mma(device.card) and not device.mma:
+            warnings.warn(
+                f"The one-bit MMA of GPU {number} ({device.card.name}) failed its check "
+                "against __popc. Counting with __popc instead, which is exact but slower.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return device
 
 
@@ -169,7 +206,15 @@ def installed() -> bool:
 
 
 def _no_memory(number: int) -> BackendError:
-    return BackendError(f'GPU {number} has no free memory. Free some, or pass backend="cpu".')
+    return BackendError(
+        f"GPU {number} has no free memory; nvidia-smi shows which programs hold it. Free some, or "
+        'pass backend="cpu".'
+    )
+
+
+def _hidden_by() -> str:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return "" if visible is None else f", and CUDA_VISIBLE_DEVICES is {visible!r}"
 
 
 def _has_mma(card: Card) -> bool:
@@ -178,9 +223,8 @@ def _has_mma(card: Card) -> bool:
 
 def _probe(driver: Driver, number: int) -> Device:
     device = Device(driver, driver.card(number))
-    with device.borrow() as lane:
-        self_check.probe(lane)
-        device.mma = _has_mma(device.card) and self_check.mma_agrees(lane)
+    device.run(self_check.probe)
+    device.mma = _has_mma(device.card) and device.run(self_check.mma_agrees)
     return device
 
 

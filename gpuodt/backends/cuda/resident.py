@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -50,12 +51,15 @@ class Resident:
         self._oversize = threading.Lock()
         # The data, and the compacted copy that a sweep of the whole table makes.
         needed, free = nbytes + self.planner.root_bytes, 0
+
+        def upload(lane: Lane) -> None:
+            nonlocal free
+            if (free := lane.stream.free_bytes()) < needed:
+                raise MemoryError
+            self._upload(lane, data)
+
         try:
-            with device.borrow() as lane:
-                free = lane.stream.free_bytes()
-                if needed > free:
-                    raise MemoryError
-                self._upload(lane, data)
+            device.run(upload)
         except MemoryError:
             raise BackendError(
                 f"The data needs {size_text(needed)} on GPU {device.card.number}, which has "
@@ -65,15 +69,15 @@ class Resident:
         share = (free - nbytes) // (SWEEPS_PER_DEVICE + 2)
         self.budget = min(self.tuning.batch_bytes, share)
 
-    def run(self, plan: Callable[[int], B], work: Callable[[Lane, B], None], urgent: bool) -> B:
+    def run(self, plan: Callable[[int], B], work: Callable[[B, Lane], None], urgent: bool) -> B:
         """Do the batch that `plan` makes of a memory budget, halving that until the batch fits."""
         batch = plan(self.budget)
         while True:
             # Batches that cannot shrink to their share take turns, lest they starve each other.
             turn = self._oversize if batch.nbytes > self.budget and not urgent else nullcontext()
             try:
-                with turn, self.device.borrow(urgent) as lane:
-                    work(lane, batch)
+                with turn:
+                    self.device.run(partial(work, batch), urgent)
                 return batch
             except MemoryError:
                 failed = batch.nbytes

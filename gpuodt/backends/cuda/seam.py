@@ -1,6 +1,7 @@
 """All that the host code asks of a GPU. CuPy implements it, and so does the tests' emulator.
 
-A full device raises `MemoryError`. Any other failure of a device raises `RuntimeError`.
+A full device raises `MemoryError`, from whichever call meets it. Any other failure of a device
+raises `RuntimeError`. Only a `Stream` opens a context, and only on its own device.
 """
 
 from __future__ import annotations
@@ -13,6 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 Grid = tuple[int, int, int]
+
+
+class CompilerError(RuntimeError):
+    """The kernels cannot be built for a device, which is a fault of the installation."""
 
 
 class Card(NamedTuple):
@@ -36,25 +41,21 @@ class Buffer:
 NULL = Buffer(0, None, None)
 
 
-class DeviceArray(NamedTuple):
-    buffer: Buffer
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-
 class Stream(Protocol):
     """An ordered queue on one device. Copies, clears and launches return before they are done."""
 
     def activate(self) -> AbstractContextManager[object]:
-        """Bind the calling thread to this stream. The other methods need that."""
+        """Bind the calling thread to this stream. The other methods need that.
+
+        This and `Driver.stream` leave the stream's device as the thread's current one.
+        """
 
     def free_bytes(self) -> int: ...
 
     def allocate(self, nbytes: int) -> Buffer: ...
 
     def pinned(self, nbytes: int) -> NDArray[np.uint8]:
-        """Page-locked host memory. Copies go from and to slices of it."""
+        """Host memory, page-locked if the system allows. Copies go from and to slices of it."""
 
     def copy_in(self, address: int, source: NDArray[np.uint8]) -> None: ...
 
@@ -69,17 +70,24 @@ class Stream(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def synchronize_device(self) -> None:
+        """Wait for every stream of the device, those of other libraries too."""
+
 
 class Driver(Protocol):
     def count(self) -> int: ...
 
-    def current(self) -> int: ...
+    def current(self) -> int:
+        """The calling thread's current device, which is 0 until it chooses one."""
 
     def card(self, number: int) -> Card: ...
 
     def stream(self, number: int, urgent: bool) -> Stream: ...
 
-    def view(self, array: object) -> DeviceArray:
-        """Describe the caller's device array, once all that writes to it has finished."""
+    def locate(self, array: Any) -> int:
+        """The device that holds the caller's array."""
+
+    def cuda_version(self) -> int:
+        """The newest CUDA that the driver runs: 12040 for 12.4."""
 
     def versions(self) -> dict[str, str]: ...

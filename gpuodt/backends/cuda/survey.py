@@ -32,7 +32,7 @@ def survey(resident: Resident, itemsets: NDArray[np.int32], columns: int) -> Sur
         most = min(budget // each, int(tuning.launch_seconds / seconds), len(itemsets) - done)
         return _Batch(max(most, 1), max(most, 1) * each)
 
-    def work(lane: Lane, batch: _Batch) -> None:
+    def work(batch: _Batch, lane: Lane) -> None:
         part = slice(done, done + batch.covers)
         covers = data, resident.covers(lane, itemsets[part]), batch.covers, columns
         found = lane.zeros(4 * batch.covers * columns * data.classes)

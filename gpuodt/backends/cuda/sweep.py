@@ -22,7 +22,7 @@ def sweep(resident: Resident, job: Sweep, stop: Stop, batch: type[Batch]) -> Sub
     answer = Subtrees(np.empty(job.shape, resident.count_type), np.empty(job.shape[:2], np.int32))
     left = range(len(job.tests))
 
-    def solve(lane: Lane, plan: Plan) -> None:
+    def solve(plan: Plan, lane: Lane) -> None:
         part = slice(left.start, left.start + plan.parents)
         out = Subtrees(answer.errors[part], answer.top[part])
         batch(lane, resident, plan, job, part, stop).solve(out)
