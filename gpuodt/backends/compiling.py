@@ -110,6 +110,7 @@ def run(compiler: Callable[[], T]) -> T:
                 check()
     finally:
         _stopwatch.leave(future)
+    thread.join()
     return future.result()
 
 

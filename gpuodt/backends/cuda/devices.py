@@ -22,7 +22,6 @@ T = TypeVar("T")
 # What the extras cuda12 and cuda13 bring, by name, so that it works however gpuodt was installed.
 INSTALL_LINE = 'pip install cupy-cuda{0}x "cuda-toolkit[nvrtc,cudart]=={0}.*"'
 WAY_OUT = 'Run `gpuodt doctor` to see what is missing, or pass backend="cpu".'
-_MOST_THREADS = 32  # of one device; they start as they are needed
 _POLL_SECONDS = 0.02
 
 
@@ -39,7 +38,6 @@ class Device:
         self._driver = driver
         self._process = os.getpid()
         self._idle: dict[bool, list[Lane]] = {False: [], True: []}
-        self._threads = ThreadPoolExecutor(_MOST_THREADS, f"gpuodt-gpu{card.number}")
 
     def check_leaves(self) -> None:
         """Before the first sums, not at the probe, so that counting errors compiles no more."""
@@ -87,15 +85,16 @@ class Device:
     def _run_on_own_thread(self, work: Callable[[Lane], T], urgent: bool) -> T:
         """The caller keeps its current device, and to switch back would open a context there."""
         given_up = Stop()
-        with compiling.heeding(given_up.check):
-            future = self._threads.submit(copy_context().run, self._run_here, work, urgent)
+        with ThreadPoolExecutor(1, "gpuodt-gpu") as thread, compiling.heeding(given_up.check):
+            try:
+                future = thread.submit(copy_context().run, self._run_here, work, urgent)
+                while not wait([future], _POLL_SECONDS).done:
+                    pass
+            finally:
+                given_up.set()
         try:
-            while not wait([future], _POLL_SECONDS).done:
-                pass
             return future.result()
         finally:
-            given_up.set()
-            wait([future])
             # A cycle through a MemoryError's traceback would keep the failed batch's memory.
             del future
 
