@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import os
+import platform
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numba
 from numba.core import codegen, config
+
+from gpuodt.backends.numba_cache import cached
 
 
 class Flavour(NamedTuple):
@@ -31,6 +33,9 @@ _FLAVOURS = {
 def _choose() -> Flavour:
     features = config.CPU_FEATURES
     found = (codegen.get_host_cpu_features() if features is None else features).split(",")
+    # Every 64-bit Arm processor has NEON, but LLVM does not report it on every system.
+    if features is None and platform.machine().lower() in ("aarch64", "arm64"):
+        found.append("+neon")
     needs = {"avx512": "+avx512bitalg", "avx2": "+avx2", "neon": "+neon"}
     best = next((name for name, feature in needs.items() if feature in found), "portable")
     # Only "avx2" names a machine instruction. LLVM compiles the others for any processor, so the
@@ -67,7 +72,4 @@ def entry(function: Callable[..., Any]) -> Any:
     for source in sorted(source for folder in folders for source in folder.glob("*.py")):
         digest.update(source.read_bytes())
     function.__qualname__ += f"_{digest.hexdigest()[:12]}"
-    kernel = numba.njit(function, **_OPTIONS)
-    with suppress(RuntimeError):  # no folder is writable
-        kernel.enable_caching()
-    return kernel
+    return cached(numba.njit(function, **_OPTIONS))

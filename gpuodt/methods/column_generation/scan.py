@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import numba
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuodt.backends.numba_cache import cached
 
 
 def _best_cuts(
@@ -56,6 +56,4 @@ def _best_cuts(
             sums[node, 3] -= 2 * (totals[node, label] - seen) - 1
 
 
-best_cuts = numba.njit(_best_cuts, nogil=True, error_model="numpy")
-with suppress(RuntimeError, AttributeError):  # no folder is writable, or the JIT is off
-    best_cuts.enable_caching()
+best_cuts = cached(numba.njit(_best_cuts, nogil=True, error_model="numpy"))

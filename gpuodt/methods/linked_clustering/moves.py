@@ -6,12 +6,12 @@ cluster for that row's leaf. A pair that stays broken gains weight, which leads 
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from gpuodt.backends.numba_cache import cached
 from gpuodt.methods.linked_clustering.points import Ints
 
 _COLUMNS = 12  # that one move looks at
@@ -194,9 +194,7 @@ def _mend(state: State, depth: int, most: int) -> int:
     return -1
 
 
-mend = numba.njit(_mend, nogil=True, _nrt=False)
-with suppress(RuntimeError, AttributeError):  # no folder is writable, or the JIT is off
-    mend.enable_caching()
+mend = cached(numba.njit(_mend, nogil=True, _nrt=False))
 
 
 def prepare() -> None:
