@@ -164,7 +164,7 @@ def test_unknown_is_not_infeasible():
     model = ConstrainedTreeClustering(time_limit=3)
     model._clock = FakeClock()
     with pytest.raises(NoTreeFoundError, match="unknown"):
-        model.fit(LINE, **ENDS)
+        model.fit(LINE, cannot_link=[(0, 1)])
     assert not hasattr(model, "tree_")
 
 

@@ -53,7 +53,8 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
     smart_pairs : bool, default=True
         Leave out the clauses that are implied or not yet needed. The optimum is the same.
     time_limit : float or None, default=600
-        Seconds for the whole fit, after which the best clustering so far is kept.
+        Seconds for the whole fit, after which the best clustering so far is kept. A first
+        clustering is always measured, which on thousands of rows can outlast a short limit.
     verbose : bool or "auto", default="auto"
         A live progress line. "auto" shows it on a terminal or in a notebook, after a second.
 

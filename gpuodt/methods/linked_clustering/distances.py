@@ -47,7 +47,7 @@ class Distances:
     def between(self, some: Ints, others: Ints) -> Reals:
         self._poll()
         if self._matrix is None:
-            return np.asarray(cdist(self._scaled[some], self._scaled[others]))
+            return np.asarray(cdist(self._scaled[some], self._scaled.take(others, axis=0)))
         return self._matrix[some].take(others, axis=1)
 
     def blocks(self, some: Ints, others: Ints) -> Iterator[tuple[Ints, Reals]]:

@@ -7,7 +7,7 @@ and moves, so a fit that ends within its time does not depend on the clock.
 
 from __future__ import annotations
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from itertools import count
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from gpuodt.methods.linked_clustering.links import NO_PAIRS
 from gpuodt.methods.linked_clustering.oracle import Oracle
 from gpuodt.methods.linked_clustering.problem import Problem, Score
 from gpuodt.methods.linked_clustering.sat import Sat
-from gpuodt.methods.linked_clustering.starts import as_tree, k_means
+from gpuodt.methods.linked_clustering.starts import as_tree, by_halves, k_means
 from gpuodt.methods.linked_clustering.walk import Walk
 from gpuodt.methods.linked_clustering.watch import Watch
 
@@ -47,6 +47,7 @@ class Search:
         self._hint: Clustering | None = None  # the last tree that the local search left
         self.best: Scored | None = None
         self.lower_bound = 0
+        self.has_distances = False
 
     @property
     def is_done(self) -> bool:
@@ -63,27 +64,41 @@ class Search:
         problem, depth = self._problem, self._problem.task.depth
         if problem.task.n_clusters == 1:
             labels = np.zeros(len(problem.points), np.intp)
-            self.lower_bound = problem.score(labels).cost
-            self._offer(Clustering(labels))
+            with self._watch.without_limit():
+                self.lower_bound = problem.score(labels).cost
+                self._offer(Clustering(labels))
             return
-        self.lower_bound = problem.least_cost()
+        with self._watch.without_limit():
+            start = self._new_start()
+            if not problem.uses_all(start.labels):
+                start = by_halves(problem)
+        # A start that will do is never lost to the clock, though it takes every distance to score.
+        with self._watch.without_limit() if problem.admits(start.labels) else nullcontext():
+            self.lower_bound = problem.least_cost()
+            self.has_distances = True
+            self._offer(start)
         with self._solvers:
             for turn in count():
                 conflicts = int(FIRST_CONFLICTS * _GROWTH**turn)
-                start = k_means(problem, self._random)
                 if depth is None:
-                    self._offer(Clustering(start))
-                    self._ask(None, conflicts, Clustering(start))
+                    self._ask(None, conflicts, start)
                 elif turn == 0:
-                    self._open(as_tree(problem, start), conflicts)
+                    self._open(start, conflicts)
                 else:
-                    self._take_turn(as_tree(problem, start), conflicts)
+                    self._take_turn(start, conflicts)
                 if self.is_done:
                     return
+                start = self._new_start()
+                if depth is None:
+                    self._offer(start)
+
+    def _new_start(self) -> Clustering:
+        labels = k_means(self._problem, self._random)
+        is_free = self._problem.task.depth is None
+        return Clustering(labels) if is_free else as_tree(self._problem, labels)
 
     def _open(self, start: Clustering, conflicts: int) -> None:
         """Easy problems end here, before the local search has to be loaded."""
-        self._offer(start)
         self._find_any(self._problem.task.depth, conflicts, start)
         if self.best and SHORTCUTS:
             self._relax(conflicts)

@@ -52,8 +52,9 @@ def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Mea
     pysat()
     status, search = "optimal", None
     with closing(Watch(means)) as watch:
-        try:
+        with watch.without_limit():
             problem = pose(table, must_link, cannot_link, task, watch.poll)
+        try:
             check_links(problem)
             search = Search(problem, watch)
             search.run()
@@ -68,8 +69,7 @@ def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Mea
             status = "interrupted"
     if search is None or search.best is None:
         raise NoTreeFoundError(
-            f"No clustering that honours the links was found in {means.time_limit:g} s, and it is "
-            "unknown whether one exists. Raise time_limit or max_depth."
+            f"The time limit of {means.time_limit:g} s ran out {_unfinished(problem, search)}"
         )
     (clustering, score), is_done = search.best, search.is_done
     tree, labels = build(problem.points, clustering)
@@ -97,6 +97,28 @@ def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Mea
         details=details,
     )
     return Fitted(tree, labels, result)
+
+
+def _unfinished(problem: Problem, search: Search | None) -> str:
+    """What the fit was doing when it ended without a clustering, and what would help."""
+    task, links = problem.task, problem.links
+    if search is None:
+        return (
+            f"while it was unknown whether {task.n_clusters} clusters are enough for the "
+            "cannot-links. Raise time_limit or n_clusters."
+        )
+    aim = "honours the links" if len(links.must) + len(links.cannot) else "fills every cluster"
+    if not search.has_distances:
+        return (
+            f"while the distances between {len(problem.points):,} rows were sorted, so it is "
+            f"unknown whether a clustering {aim}. Raise time_limit, or fit on fewer rows."
+        )
+    if task.depth is None:
+        return f"before a clustering that {aim} was found, though there is one. Raise time_limit."
+    return (
+        f"while it was unknown whether a tree of depth {task.depth} {aim}. Raise time_limit or "
+        "max_depth."
+    )
 
 
 def _simplified(problem: Problem, best: Scored) -> Scored:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gpuodt.methods.linked_clustering.draft import Clustering, greedy_draft
+from gpuodt.methods.linked_clustering.draft import Clustering, Draft, greedy_draft
 from gpuodt.methods.linked_clustering.points import Ints
 from gpuodt.methods.linked_clustering.problem import Problem
 
@@ -51,3 +51,25 @@ def as_tree(problem: Problem, labels: Ints) -> Clustering:
             members = np.bincount(leaves, labels == cluster)[spare] / np.bincount(leaves)[spare]
             draft.clusters[spare[members.argmax()]] = cluster
     return Clustering(draft.clusters[leaves], draft)
+
+
+def by_halves(problem: Problem) -> Clustering:
+    """A tree that halves its rows at each node, to fill clusters where a greedy one ends early."""
+    ranks, depth = problem.points.ranks, problem.task.depth
+    assert depth is not None
+    columns, cuts = np.zeros(2**depth - 1, np.intp), np.full(2**depth - 1, -1)
+    members = [np.unique(ranks, axis=0)]
+    for node in range(len(cuts)):
+        problem.poll()
+        rows = members[node]
+        if len(rows):
+            middle = np.sort(rows, axis=0)[len(rows) // 2]
+            choices = np.stack([middle - 1, middle])  # [2, columns]
+            lopsided = np.abs(2 * (rows[:, None] <= choices).sum(axis=0) - len(rows))
+            side, columns[node] = np.unravel_index(lopsided.argmin(), lopsided.shape)
+            cuts[node] = choices[side, columns[node]]
+        is_left = rows[:, columns[node]] <= cuts[node]
+        members += [rows[is_left], rows[~is_left]]
+    used = np.cumsum([len(rows) > 0 for rows in members[len(cuts) :]])
+    draft = Draft(columns, cuts, np.maximum(used - 1, 0) * problem.task.n_clusters // used[-1])
+    return Clustering(draft.labels(ranks), draft)
