@@ -2,6 +2,12 @@ import signal
 
 import pytest
 
+from tests import optional
+
+
+def pytest_configure(config):
+    optional.register(config)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _ctrl_c_is_heard():
