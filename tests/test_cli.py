@@ -143,6 +143,13 @@ def test_a_mistake_is_named_and_damages_nothing(arguments, code, cause):
     assert [path.read_text() for path in Path().iterdir()] == ["old"]
 
 
+@pytest.mark.parametrize("command", ["", "fit", "predict", "cluster", "show", "doctor"])
+def test_help_shows_no_value_after_a_flag(command):
+    text = gpuodt(*command.split(), "--help").stdout
+    assert "Usage" in text
+    assert "bool" not in text.lower()
+
+
 def test_show():
     gpuodt(*IRIS, "--out", "m.json")
     model = load("m.json")
@@ -203,7 +210,8 @@ class TestPredict:
         assert self.predict(X, [3, 7], "a,b\n5,1\n5,0\n").stdout.split()[1:] == ["7", "3"]
         assert self.predict(X, [3, 7], "x1,x0\n1,0\n").stdout.split()[1:] == ["7"]
         assert "exactly its 2 columns" in self.predict(X, [3, 7], "a,b,c\n1,2,3\n").stderr
-        assert "taken for its header" in self.predict(X, [3, 7], "5,1\n5,0\n").stderr
+        assert "--no-header" in self.predict(X, [3, 7], "5,1\n5,0\n").stderr
+        assert self.predict(X, [3, 7], "5,1\n5,0\n", "--no-header").stdout.split()[1:] == ["7", "3"]
 
     def test_cells_are_read_as_the_model_had_them(self):
         X = pd.DataFrame({"code": ["007", "7", " padded", "NA"]})

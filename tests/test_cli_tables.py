@@ -76,6 +76,15 @@ SAME = {
     "NA": saved(na_rep="NA"),
     "day first": saved(date_format="%d/%m/%Y"),
     "month first": saved(date_format="%m/%d/%Y"),
+    "decimal comma": saved(sep=";", decimal=","),
+    "thousands": saved(sep=";", float_format="{:,}".format),
+    "no-break thousands": saved(sep=";", float_format=lambda x: f"{x:_}".replace("_", "\xa0")),
+    "no-break spaces": CLEAN.replace(",", "\xa0,\xa0"),
+    "month names": saved(date_format="%d %b %Y"),
+    "month names first": saved(date_format="%B %d, %Y"),
+    "month names and short years": saved(date_format="%d-%b-%y"),
+    "day first with a time": saved(date_format="%d.%m.%Y %I:%M %p"),
+    "a spreadsheet's error": saved(na_rep="#DIV/0!"),
     "ISO with a time": saved(date_format="%Y-%m-%dT%H:%M:%S"),
 }
 
@@ -87,11 +96,8 @@ def test_the_same_tree(fit, tree, variant):
 
 
 OPTIONS = {
-    "decimal comma": (saved(sep=";", decimal=","), "--decimal", ","),
-    "thousands": (saved(sep=";", float_format="{:,}".format), "--thousands", ","),
-    "month names": (saved(date_format="%d %b %Y"), "--date-format", "%d %b %Y"),
     "short years": (saved(date_format="%d-%m-%y"), "--date-format", "%d-%m-%y"),
-    "a mark for no value": (saved(na_rep="#DIV/0!"), "--missing", "#DIV/0!"),
+    "a mark for no value": (saved(na_rep="unknown"), "--missing", "unknown"),
     "cp1252": (CLEAN.encode("cp1252"), "--encoding", "cp1252"),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding", "utf-16"),
 }
@@ -157,9 +163,9 @@ def test_workbook(fit, tree):
         (CLEAN.replace("job", "income"), "2 columns named 'income'"),
         (with_rows("1,admin,2024-01-01,a"), "Line 5 .* has fewer fields than the 5"),
         (with_rows("1,5,admin,2024-01-01,True,a"), "Line 5 .* has more fields than the 5"),
-        (with_rows('1,"admin,2024-01-01,True,a'), "quot"),
+        (with_rows('1,"admin,2024-01-01,True,a'), "Line 5 .*quotation mark"),
         (with_rows("1,admin,2024-01-01,True,"), "'label' has no value in data row 4"),
-        (with_rows("1,admin,2024-02-30,True,a"), "row 4 .'2024-02-30'. is unlike"),
+        (with_rows("1,admin,2024-02-30,True,a"), "'2024-02-30' in data row 4.* unlike"),
         (with_rows("1,admin,2024-01-01 10:00:00Z,True,a"), "with and without a time zone"),
         (with_rows("EUR,,,,", at=0), "'EUR' in data row 1.*units"),
         ("x,label\n01/02/2024,a\n03/02/2024,b\n", "day or the month first.*'%m/%d/%Y'"),

@@ -2,28 +2,49 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from gpuodt.cli.cluster import cluster
 from gpuodt.cli.fit import fit
 from gpuodt.cli.predict import predict
 from gpuodt.cli.show import show
 
+
+def _bare_flags(params: list[Any]) -> list[Any]:
+    """A flag takes no value, but typer's help would print a type after it."""
+    for param in params:
+        if getattr(param, "is_flag", False):
+            param.metavar = ""
+    return params
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _bare_flags(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(fit)
-app.command()(cluster)
-app.command()(predict)
-app.command()(show)
+app.command(cls=_Command)(fit)
+app.command(cls=_Command)(cluster)
+app.command(cls=_Command)(predict)
+app.command(cls=_Command)(show)
 
 
-@app.command("doctor")
+@app.command("doctor", cls=_Command)
 def _doctor() -> None:
     """Say which back ends work on this machine, and why the others do not."""
     from gpuodt.cli.doctor import doctor

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuodt.cli.method import trees_of
 from gpuodt.cli.training import Data
 from gpuodt.data.labels import read_labels
-from gpuodt.data.schema import Schema, is_missing
+from gpuodt.data.schema import Column, Schema, is_missing
 from gpuodt.estimators.classification import weigh
 from gpuodt.estimators.inputs import read_weights
 
@@ -79,20 +79,24 @@ def _loss(
     return float((counts @ costs).min(axis=1).sum())
 
 
+def _is_nominal(column: Column) -> bool:
+    return column.kind == "category" and not column.ordered
+
+
 def _as_numbers(schema: Schema, X: Any) -> tuple[NDArray[np.float32], str]:
     rows = schema.read(X, range(len(schema.columns)))
-    sizes = [len(each.levels) for each in schema.columns if each.kind == "category"]
+    sizes = [len(each.levels) for each in schema.columns if _is_nominal(each)]
     most = max(sizes, default=0)
     while most > 1 and rows.n_rows * sum(min(size, most) for size in sizes) > _MAX_CELLS:
         most //= 2
     columns = []
     for number, column in enumerate(schema.columns):
         values = rows.values[number]
-        if column.kind == "category":
+        if _is_nominal(column):
             counts = np.bincount(values[values >= 0].astype(np.intp))
             columns += [values == code for code in np.argsort(-counts, kind="stable")[:most]]
             columns.append(is_missing(values))
-        elif column.kind == "datetime":
+        elif column.kind in ("datetime", "time"):
             ranks = np.unique(values, return_inverse=True)[1]
             columns.append(np.where(is_missing(values), np.nan, ranks))
         else:

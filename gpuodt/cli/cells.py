@@ -1,4 +1,4 @@
-"""Load a delimited file or a worksheet into the DuckDB table `cells`, as text.
+"""Load a file or a worksheet into the DuckDB table `cells`, as text.
 
 Its columns are c0, c1, ..., and `rowid` keeps the order of the file. Title rows and the header
 are rows like any other.
@@ -7,13 +7,14 @@ are rows like any other.
 from __future__ import annotations
 
 import gzip
-import itertools
-import shutil
-import tempfile
+import io
+import re
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
 import duckdb
 import pandas as pd
@@ -21,36 +22,27 @@ import pandas as pd
 from gpuodt.cli.names import find
 from gpuodt.cli.options import Layout
 
-# Fixed, or a value that begins with an apostrophe or a hash could swallow its row.
-_QUOTING = "quote = '\"', escape = '\"', comment = ''"
+# The library reads no dates, so they are handed to it as text.
+_ARFF_DATE = re.compile(r"""(?im)^(\s*@attribute\s+(?:'.*?'|".*?"|\S+)\s+)date\b.*$""")
+_UNSTORED_FORMULA = re.compile(rb"(</f>|<f\b[^>]*/>)(<v ?/>|<v></v>)?</c>")
 
 
-def load_delimited(db: duckdb.DuckDBPyConnection, path: Path, layout: Layout) -> None:
-    """Load a CSV or TSV file, which may be compressed with gzip."""
-    with tempfile.TemporaryDirectory(prefix="gpuodt-") as folder:
-        copy = Path(folder, "table.csv")
-        _decode(path, copy, layout)
-        if not copy.stat().st_size:
-            raise ValueError(f"{path} is empty{' below the skipped lines' * bool(layout.skip)}.")
-        try:
-            _load(db, path, str(copy), layout)
-        except duckdb.InvalidInputException as error:
-            raise ValueError(
-                f"{path} does not split into rows and columns. Look for a quotation mark that is "
-                "never closed, or pass --delimiter, --skip or --encoding."
-            ) from error
+class Source(NamedTuple):
+    """What loading has shown of a file, beyond its cells."""
+
+    delimiter: str | None = None  # a space for columns that are aligned with any number of them
+    titles: Sequence[str] = ()  # the lines above the cells that have another number of fields
+    nominal: Sequence[str] = ()  # the columns that the file declares to be categories
+    has_unstored_formulas: bool = False
 
 
-def _decode(path: Path, copy: Path, layout: Layout) -> None:
-    """Python knows the encodings and line ends that DuckDB needs a download for, or refuses."""
+@contextmanager
+def open_text(path: Path, layout: Layout) -> Iterator[TextIO]:
+    """Open a text file, which may be compressed with gzip."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with (
-            opener(path, "rt", encoding=layout.encoding) as source,
-            copy.open("w", encoding="utf-8", newline="") as target,
-        ):
-            target.writelines(itertools.islice(source, layout.skip, layout.skip + 1))
-            shutil.copyfileobj(source, target)
+        with opener(path, "rt", encoding=layout.encoding) as stream:
+            yield stream
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {layout.encoding} text. Pass its --encoding: Excel on Windows often "
@@ -63,32 +55,22 @@ def _decode(path: Path, copy: Path, layout: Layout) -> None:
         raise ValueError(f"{path} is not a whole gzip file: {error}.") from error
 
 
-def _load(db: duckdb.DuckDBPyConnection, path: Path, copy: str, layout: Layout) -> None:
-    given = [layout.delimiter] if layout.delimiter else []
-    # A strict reading passes over titles, but takes a file with one faulty row for one column.
-    for ignore_errors in (False, True):
-        sniffed = f"""
-            SELECT Delimiter, SkipRows, len(Columns)
-            FROM sniff_csv(?, all_varchar = true, ignore_errors = {ignore_errors or bool(given)},
-                           {"delim = ?," * len(given)} {_QUOTING})"""
-        ((delimiter, skip, width),) = db.execute(sniffed, [copy, *given]).fetchall()
-        if width > 1:
-            break
-    db.execute(
-        f"""CREATE TABLE cells AS
-            FROM read_csv(?, delim = ?, skip = ?, columns = ?, header = false,
-                          auto_detect = false, store_rejects = true, {_QUOTING})""",
-        [copy, delimiter, skip, {f"c{at}": "VARCHAR" for at in range(width)}],
-    )
-    faults = "SELECT line, error_type, trim(csv_line, e' \\t\\n') AS text FROM reject_errors"
-    if fault := db.execute(f"{faults} WHERE text <> '' ORDER BY line LIMIT 1").fetchone():
-        line, kind, text = fault[0] + layout.skip, *fault[1:]
-        amount = {"TOO MANY COLUMNS": "more", "MISSING COLUMNS": "fewer"}.get(kind)
-        cause = f"has {amount} fields than the {width}" if amount else "is quoted unlike those"
-        raise ValueError(
-            f"Line {line:,} of {path} {cause} above it: {text[:80]!r}. Correct it, or pass "
-            f"--skip {line - 1} if it is the header, or --delimiter if that is not {delimiter!r}."
-        )
+def load_arff(db: duckdb.DuckDBPyConnection, path: Path, layout: Layout) -> Source:
+    """Load Weka's format. SciPy's reader would refuse strings, sparse rows and accents."""
+    from sklearn.externals import _arff
+
+    with open_text(path, layout) as stream:
+        text = _ARFF_DATE.sub(r"\1string", stream.read().removeprefix("\ufeff"))
+    # Weka parts a keyword from what follows it by any space, and cuts no fraction off an integer.
+    text = re.sub(r"(?im)^[ \t]*(@\w+)[ \t]+", r"\1 ", text)
+    text = re.sub(r"(?im)^(@attribute .*\s)integer\b[^'\"{}\n]*$", r"\1numeric", text)
+    try:
+        content = _arff.load(io.StringIO(text))
+    except _arff.ArffException as error:
+        raise ValueError(f"{path} is not an ARFF file that can be read: {error}") from error
+    attributes = content["attributes"]
+    _load_rows(db, [[name for name, _ in attributes], *content["data"]], ".")
+    return Source(nominal=[name for name, kind in attributes if isinstance(kind, list)])
 
 
 def load_sheets(
@@ -106,16 +88,29 @@ def load_sheets(
         for name in names:
             rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)[layout.skip :]
             if rows and rows[0]:
-                text = [[_as_text(cell, point) for cell in row] for row in rows]
-                db.register("sheet", pd.DataFrame(text, dtype=object).add_prefix("c"))
-                db.execute("CREATE OR REPLACE TABLE cells AS SELECT COLUMNS(*)::VARCHAR FROM sheet")
+                _load_rows(db, rows, point)
                 yield name
     except CalamineError as error:
         raise ValueError(f"{path} is not a workbook, or is damaged or locked: {error}.") from error
 
 
-def _as_text(cell: Any, point: str) -> str | None:
+def has_unstored_formulas(path: Path) -> bool:
+    """Whether a program wrote formulas without their values. They read as empty cells."""
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as book:
+        sheets = (name for name in book.namelist() if name.startswith("xl/worksheets/"))
+        return any(_UNSTORED_FORMULA.search(book.read(name)) for name in sheets)
+
+
+def _load_rows(db: duckdb.DuckDBPyConnection, rows: list[list[Any]], point: str) -> None:
+    text = [[_as_text(cell, point) for cell in row] for row in rows]
+    db.register("given", pd.DataFrame(text, dtype=object).add_prefix("c"))
+    db.execute("CREATE OR REPLACE TABLE cells AS SELECT COLUMNS(*)::VARCHAR FROM given")
+
+
+def _as_text(cell: Any, point: str) -> str:
     """A typed cell as a clean CSV file would spell it."""
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", point)
-    return None if cell == "" else str(cell)
+    return "" if cell is None else str(cell)

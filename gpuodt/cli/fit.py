@@ -65,7 +65,9 @@ def fit(
     max_trees: of_fit.MaxTrees = "100",
     regularization: of_fit.Regularization = "auto",
     ignore: of_fit.Ignore = None,
+    keep: of_fit.Keep = None,
     text: of_fit.Text = None,
+    header: options.Header = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = "utf-8",
     skip: options.Skip = 0,
@@ -103,17 +105,18 @@ def fit(
     parameters = {PARAMETERS[name]: values[name] for name in given if name in PARAMETERS}
     if method == "column-generation":
         parameters["random_state"] = seed
-    if example and (goal.columns or ignore or text):
+    if example and (goal.columns or ignore or keep or text):
         raise typer.BadParameter("Options that name a column go with a table, not --example.")
-    layout = options.Layout(delimiter, encoding, skip, sheet)
+    layout = options.Layout(delimiter, encoding, skip, sheet, header)
     notation = options.Notation(decimal, thousands, date_format or (), missing or ())
     with plain_messages():
-        from gpuodt.cli.training import load_example, load_table
+        from gpuodt.cli.training import Choices, load_example, load_table
 
         refuse_foreign(goal.estimator_class, method, given)
         check_outputs([out, plot, checkpoint], [table, *goal.files])
         if table:
-            data = load_table(table, goal, ignore or (), text or (), layout, notation)
+            choices = Choices(ignore or (), keep or (), text or ())
+            data = load_table(table, goal, choices, layout, notation)
         else:
             data = load_example(str(example), goal.task)
         model = goal.estimator(data.y, **parameters)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from gpuodt.cli.options import reading
+from gpuodt.cli.options import FORMATS, reading
 from gpuodt.cli.outputs import picture_path
 
 
@@ -51,7 +51,7 @@ _COUNT = _number_or(int, "a whole number", none=None)
 _REGULARIZATION = _number_or(float, "a number", auto="auto")
 _DEVICES = _number_or(_device_numbers, "a list such as 0,1")
 
-Table = Annotated[Path | None, typer.Argument(help="CSV or TSV (also .gz), Parquet or xlsx.")]
+Table = Annotated[Path | None, typer.Argument(help=FORMATS)]
 Example = Annotated[
     Literal["breast-cancer", "iris", "wine", "digits", "diabetes"] | None,
     typer.Option(help="Use a data set of scikit-learn's, not a table."),
@@ -142,4 +142,7 @@ Regularization = Annotated[
 ]
 
 Ignore = Annotated[list[str] | None, reading("Leave this column out. Repeatable.", "COLUMN")]
+Keep = Annotated[
+    list[str] | None, reading("Use a column that looks like an identifier. Repeatable.", "COLUMN")
+]
 Text = Annotated[list[str] | None, reading("Read this column as categories. Repeatable.", "COLUMN")]

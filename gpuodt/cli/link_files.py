@@ -11,9 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-from gpuodt.cli.names import find, folded, listed, tidy
+from gpuodt.cli.columns import Choices, read_features
+from gpuodt.cli.names import find, listed
 from gpuodt.cli.options import Layout, Notation
 from gpuodt.cli.tables import open_table
+from gpuodt.data.notation import folded, tidy
 
 _HEADER = ("first", "second", "link")
 _MUST, _CANNOT = "must_link", "cannot_link"
@@ -48,18 +50,17 @@ def read_rows(
     ignore: Sequence[str],
     layout: Layout,
     notation: Notation,
+    keep: Sequence[str] = (),
 ) -> Rows:
     with open_table(path, [*ignore, *filter(None, [id_column])], layout, notation) as table:
-        left_out, ids = {find(name, table.names) for name in ignore}, None
+        taken, ids = [], None
         if id_column is not None:
-            left_out.add(name := find(id_column, table.names))
+            taken.append(name := table.find(id_column))
             ids = _checked_ids(_texts(table.text(name)), name)
         elif table.n_gaps:
             warnings.warn(f"Empty rows get no number: {table.n_gaps:,} in {path}.", stacklevel=1)
-        columns = {name: table.feature(name) for name in table.names if name not in left_out}
-    if not columns:
-        raise ValueError(f"{path} has no column left to cluster by.")
-    return Rows(pd.DataFrame(columns, copy=False), ids, first_number)
+        X = read_features(table, path, Choices(ignore, keep), taken, "left to cluster by")
+    return Rows(X, ids, first_number)
 
 
 def _texts(column: pd.Series) -> list[str]:
@@ -88,7 +89,7 @@ def _kind(word: str) -> str | None:
 
 def read_links(path: Path, rows: Rows, layout: Layout) -> dict[str, list[tuple[int, int]]]:
     """The arguments for `fit`. Of the table's layout, only the encoding applies to this file."""
-    own = replace(Layout(), encoding=layout.encoding)
+    own = replace(Layout(), encoding=layout.encoding, header=True)
     with open_table(path, _HEADER, own, Notation()) as table:
         names = table.names
         if set(_HEADER) <= set(map(folded, names)):

@@ -3,17 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import unicodedata
 from collections.abc import Sequence
 
-
-def tidy(text: str) -> str:
-    """Without the differences that cannot be seen: outer spaces, and how accents are stored."""
-    return unicodedata.normalize("NFC", text).strip()
-
-
-def folded(name: str) -> str:
-    return " ".join(tidy(name).casefold().split())
+from gpuodt.data.notation import folded, tidy
 
 
 def find(name: str, names: Sequence[str], what: str = "column") -> str:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import time
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import typer
+
+from gpuodt.data import notation
+
+FORMATS = "CSV or other text (also .gz), ARFF, Parquet or xlsx."
 
 
 @dataclass(frozen=True)
@@ -17,30 +22,30 @@ class Layout:
     encoding: str = "utf-8"
     skip: int = 0
     sheet: str | None = None
+    header: bool | None = None  # whether there is one, if the user said
 
 
 @dataclass(frozen=True)
-class Notation:
-    """How the values in the cells are spelt."""
-
-    decimal: str | None = None
-    thousands: str | None = None
-    date_formats: Sequence[str] = ()
-    missing: Sequence[str] = ()
+class Notation(notation.Notation):
+    """How the options say that values are spelt."""
 
     def __post_init__(self) -> None:
         if self.thousands is not None and self.thousands not in (",", ".", " ", "'"):
             raise typer.BadParameter("--thousands takes a comma, point, space or apostrophe.")
         if self.thousands == self.point:
             raise typer.BadParameter("--decimal and --thousands must differ.")
+        for each in self.date_formats:
+            try:
+                time.strptime(time.strftime(each, time.gmtime(0)), each)
+            except (ValueError, re.error):
+                raise typer.BadParameter(
+                    f"--date-format {each!r} is not a strptime format."
+                ) from None
 
-    @property
-    def point(self) -> str:
-        return self.decimal or ("," if self.thousands == "." else ".")
 
-
-def reading(help: str, metavar: str | None = None, **more: Any) -> Any:
-    return typer.Option(help=help, metavar=metavar, rich_help_panel="Reading the table", **more)
+def reading(help: str, metavar: str | None = None, *flags: str, **more: Any) -> Any:
+    panel = "Reading the table"
+    return typer.Option(*flags, help=help, metavar=metavar, rich_help_panel=panel, **more)
 
 
 Delimiter = Annotated[
@@ -48,10 +53,16 @@ Delimiter = Annotated[
 ]
 Encoding = Annotated[str, reading("Of a text file, such as cp1252 or utf-16.", "NAME")]
 Skip = Annotated[int, reading("Lines to leave out above the header.", "N", min=0)]
+Header = Annotated[
+    bool | None,
+    reading("Without one, columns are named 1, 2 and so on.", None, "--header/--no-header"),
+]
 Sheet = Annotated[
     str | None, reading("Of a workbook; by default the first with the columns asked for.", "NAME")
 ]
-Decimal = Annotated[Literal[".", ","] | None, reading("The decimal mark; by default a point.")]
+Decimal = Annotated[
+    Literal[".", ","] | None, reading("The decimal mark, if the values leave it open.")
+]
 Thousands = Annotated[str | None, reading("The mark between groups of three digits.", "CHAR")]
 DateFormat = Annotated[
     list[str] | None, reading("How dates are written, such as %d/%m/%Y. Repeatable.", "FORMAT")

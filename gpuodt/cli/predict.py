@@ -17,12 +17,15 @@ import typer
 from gpuodt.cli import options
 from gpuodt.cli.console import note, plain_messages
 from gpuodt.cli.method import is_forest, trees_of
-from gpuodt.cli.names import find, folded
+from gpuodt.cli.names import listed
 from gpuodt.cli.outputs import check_outputs
+from gpuodt.data.notation import folded
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gpuodt.cli.tables import ParquetTable, TextTable
+    from gpuodt.data.schema import Schema
     from gpuodt.tree import Tree
 
 # What a spreadsheet would run. A lone sign and a signed number are harmless.
@@ -31,13 +34,14 @@ _FORMULA = re.compile(r"(?![+-]\d*\.?\d*\Z)(\s*[=+\-@]|[\t\r])")
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A file from `gpuodt fit --out`.")],
-    table: Annotated[Path, typer.Argument(help="CSV or TSV (also .gz), Parquet or xlsx.")],
+    table: Annotated[Path, typer.Argument(help=options.FORMATS)],
     out: Annotated[Path | None, typer.Option(help="Write here, not to standard output.")] = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add each class's probability.")] = False,
     details: Annotated[
         bool,
         typer.Option("--details", help="Add the leaf's centre, mean rewards or median survival."),
     ] = False,
+    header: options.Header = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = "utf-8",
     skip: options.Skip = 0,
@@ -48,7 +52,7 @@ def predict(
     missing: options.Missing = None,
 ) -> None:
     """Write a saved model's prediction for each row of a table, as CSV."""
-    layout = options.Layout(delimiter, encoding, skip, sheet)
+    layout = options.Layout(delimiter, encoding, skip, sheet, header)
     notation = options.Notation(decimal, thousands, date_format or (), missing or ())
     with plain_messages():
         from gpuodt.data.files import replace_atomically
@@ -87,24 +91,47 @@ def _read(
 
     schema = trees[0].schema
     with open_table(path, schema.names, layout, notation) as table:
-        by_position = not schema.named and not set(map(folded, table.names)) & set(schema.names)
-        if by_position and len(table.names) != len(schema.names):
-            raise ValueError(
-                f"The model was fitted without column names, so {path} needs a header and exactly "
-                f"its {len(schema.names):,} columns in order, or columns named x0, x1, and so on. "
-                f"It has {len(table.names):,}."
-            )
-        if by_position and not pd.to_numeric(pd.Series(table.names), errors="coerce").isna().any():
-            warnings.warn(f"The first row of {path} is taken for its header.", stacklevel=1)
+        by_position = _goes_by_position(table, path, schema)
         if table.n_gaps:
             warnings.warn(f"Empty rows get no prediction: {table.n_gaps:,} here.", stacklevel=1)
 
         columns = dict.fromkeys(schema.names, np.broadcast_to(np.nan, table.n_rows))
-        for number in sorted({column for tree in trees for column in tree.used_columns}):
+        used = sorted({column for tree in trees for column in tree.used_columns})
+        is_blank = np.full(table.n_rows, len(used) > 1)
+        for number in used:
             fitted = schema.columns[number]
-            name = table.names[number] if by_position else find(fitted.name, table.names)
-            columns[fitted.name] = table.like(name, fitted)
+            name = table.names[number] if by_position else table.find(fitted.name)
+            columns[fitted.name] = values = table.like(name, fitted)
+            is_blank &= values.isna().to_numpy()
+            if values.isna().all():
+                warnings.warn(
+                    f"Column {name!r} is empty, so every row is predicted as one that lacks it.",
+                    stacklevel=1,
+                )
+    if is_blank.any():
+        warnings.warn(
+            f"Data row {is_blank.argmax() + 1:,} ({is_blank.sum():,} in all) has no value that the "
+            "model asks about, and still gets a prediction. Delete it if it holds units or notes.",
+            stacklevel=1,
+        )
     return pd.DataFrame(columns, copy=False)
+
+
+def _goes_by_position(table: ParquetTable | TextTable, path: Path, schema: Schema) -> bool:
+    """Whether the table's columns are the model's in order, whatever they are called."""
+    width = len(schema.names)
+    if table.has_header and (schema.named or set(map(folded, table.names)) & set(schema.names)):
+        return False
+    if len(table.names) == width:
+        return True
+    # A file that is laid out as the training file was has the same numbers for its columns.
+    if not table.has_header and set(schema.names) <= set(table.names):
+        return False
+    lacking = "The model was fitted without names" if table.has_header else f"{path} has no header"
+    raise ValueError(
+        f"{lacking}, so the model needs exactly its {width:,} columns in order, or a header with "
+        f"their names: {listed(schema.names, 4)}. It has {len(table.names):,}."
+    )
 
 
 def _by_vote(forest: Any, X: pd.DataFrame, details: bool) -> Iterable[list[Any]]:

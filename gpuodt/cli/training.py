@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gpuodt.cli.columns import Choices, read_features
+from gpuodt.cli.console import note
 from gpuodt.cli.goal import Goal
-from gpuodt.cli.names import find, listed
+from gpuodt.cli.names import listed
 from gpuodt.cli.options import Layout, Notation
 
 if TYPE_CHECKING:
@@ -39,16 +41,14 @@ def load_example(name: str, task: str) -> Data:
 
 
 def load_table(
-    path: Path,
-    goal: Goal,
-    ignore: Sequence[str],
-    text: Sequence[str],
-    layout: Layout,
-    notation: Notation,
+    path: Path, goal: Goal, choices: Choices, layout: Layout, notation: Notation
 ) -> Data:
     from gpuodt.cli.tables import open_table
 
     with open_table(path, goal.columns, layout, notation) as table:
+        if table.target and not goal.target and goal.task in ("classification", "regression"):
+            goal = replace(goal, target=[table.target])
+            note(f"The target is column {table.target!r}, as usual in this format; see --target.")
         if lacking := _lacking(goal):
             raise ValueError(f"Pass {lacking}: {listed(table.names)}.")
         if len(table.names) == 1 and goal.columns:
@@ -56,23 +56,14 @@ def load_table(
                 f"{path} reads as the one column {listed(table.names)}. If it has more, look for a "
                 "quotation mark that is never closed, or pass --delimiter or --skip."
             )
-        taken = Counter(find(name, table.names) for name in goal.columns)
+        taken = Counter(table.find(name) for name in goal.columns)
         if twice := [name for name, count in taken.items() if count > 1]:
             raise ValueError(f"Column {twice[0]!r} is named twice, but can play only one part.")
-        ignored = {find(name, table.names) for name in ignore}
-        as_text = {find(name, table.names) for name in text}
-
-        features = {
-            name: table.text(name) if name in as_text else table.feature(name)
-            for name in table.names
-            if name not in taken and name not in ignored
-        }
+        features = read_features(table, path, choices, taken)
+        as_text = set(map(table.find, choices.text))
         y = _read_target(table, goal, as_text)
         weights = _numbers(table, goal.weights, "weight", least=0) if goal.weights else None
-    if not features:
-        cause = "--ignore leaves" if ignored else f"{path} has"
-        raise ValueError(f"{cause} no column to learn from.")
-    return Data(pd.DataFrame(features, copy=False), y, weights)
+    return Data(features, y, weights)
 
 
 def _lacking(goal: Goal) -> str | None:
@@ -87,10 +78,9 @@ def _lacking(goal: Goal) -> str | None:
 
 def _read_target(table: ParquetTable | TextTable, goal: Goal, as_text: set[str]) -> Any:
     if goal.task == "classification":
-        target = find(goal.target[0], table.names)
-        return _checked_labels(
-            table.text(target) if target in as_text else table.labels(target), target
-        )
+        target = table.find(goal.target[0])
+        labels = table.text(target) if target in as_text else table.labels(target)
+        return _checked_labels(labels, target)
     if goal.event and goal.time:
         events = _numbers(table, goal.event, "event")
         _refuse(events, ~events.isin([0, 1]), "event", "It must be 1 or true, or else 0 or false")
@@ -119,8 +109,8 @@ def _checked_labels(labels: pd.Series, target: str) -> pd.Series:
 def _numbers(
     table: ParquetTable | TextTable, name: str, part: str, least: float = -np.inf
 ) -> pd.Series:
-    name = find(name, table.names)
-    column = table.feature(name).rename(name)
+    name = table.find(name)
+    column = table.numbers(name, f"The {part}").rename(name)
     if (missing := column.isna()).any():
         raise ValueError(
             f"The {part} {name!r} has no value in data row {missing.argmax() + 1:,} "

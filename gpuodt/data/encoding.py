@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime as dt
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -10,15 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data.identifiers import IdentifierWarning, identifies
+from gpuodt.data.notation import equal_intervals, folded
 from gpuodt.data.schema import OTHER, Column, Level, Rows, Schema, is_missing
-from gpuodt.data.series import Series, as_text, times
+from gpuodt.data.series import Series, as_text
 from gpuodt.data.table import Table, open_table
+from gpuodt.data.text import Doubt, are_whole_numbers, could_be_fractions, notation_of, read_as
 
 # Past FEW_LEVELS, a level that occurs once is not listed: a rule could only memorise its row.
 FEW_LEVELS = 32
 MAX_LEVELS = 1024
 
-_WORDS = {"number": "numeric", "boolean": "boolean", "category": "text", "datetime": "a time"}
+_WORDS = {
+    "number": "numeric",
+    "boolean": "boolean",
+    "category": "text",
+    "datetime": "a time",
+    "time": "a time of day",
+}
 
 
 def learn(
@@ -28,26 +36,44 @@ def learn(
     if series.levels is None:
         values = np.ascontiguousarray(series.values)
         has_missing = values.dtype.kind not in "biu" and bool(is_missing(values).any())
-        return Column(name, series.kind, (), has_missing, series.utc), values
+        column = Column(name, series.kind, (), has_missing, series.utc, spelling=series.spelling)
+        return column, values
 
     counts = np.bincount(series.values.astype(np.intp) + 1, copies, len(series.levels) + 1)
     has_missing, counts = bool(counts[0]), counts[1:].astype(np.int64)
+    if series.ordered:
+        column = Column(name, "category", tuple(series.levels), has_missing, ordered=True)
+        return column, np.where(series.values < 0, np.nan, series.values).astype(np.float32)
     n_levels = np.count_nonzero(counts)
     listed = np.flatnonzero(counts > int(n_levels > FEW_LEVELS)).tolist()
-    if n_levels > FEW_LEVELS and 2 * counts[listed].sum() < counts.sum():
-        warnings.warn(
-            f"Column {name!r} looks like an identifier: it has {n_levels:,} different values in "
-            f"{counts.sum():,} rows, and those that occur once are ignored. Drop the column, or "
-            "convert it if it holds numbers or times as text.",
-            stacklevel=2,
-        )
+    _check_levels(series, name, counts, counts[listed].sum())
     listed.sort(key=series.levels.__getitem__)
     commonest = np.sort(np.argsort(-counts[listed], kind="stable")[:MAX_LEVELS])
     listed = [listed[at] for at in commonest]
     codes = np.full(len(counts) + 1, OTHER, np.float32)
     codes[listed], codes[-1] = np.arange(len(listed)), np.nan
     levels = tuple(series.levels[at] for at in listed)
-    return Column(name, "category", levels, has_missing), codes[series.values]
+    column = Column(name, "category", levels, has_missing, has_other=bool(len(levels) < n_levels))
+    return column, codes[series.values]
+
+
+def _check_levels(series: Series, name: str, counts: NDArray[np.int64], n_listed: int) -> None:
+    n_levels, n_rows = np.count_nonzero(counts), counts.sum()
+    if n_levels > FEW_LEVELS and series.is_text and are_whole_numbers(series.levels or ()):
+        warnings.warn(
+            f"Column {name!r} holds {n_levels:,} different whole numbers as text, and is read as "
+            "categories. Convert it to numbers if they are amounts, give it the type 'category' if "
+            "they are codes, or drop it if it is an identifier.",
+            stacklevel=3,
+        )
+    elif 2 * n_listed < n_rows or (2 * n_levels > n_rows and identifies(series, name, False)):
+        fate = ", and those that occur once are ignored" if n_listed < n_rows else ""
+        warnings.warn(
+            f"Column {name!r} looks like an identifier or free text: it has {n_levels:,} different "
+            f"values in {n_rows:,} rows{fate}. Drop the column.",
+            IdentifierWarning,
+            stacklevel=3,
+        )
 
 
 def read_rows(schema: Schema, X: Any, wanted: Iterable[int], owner: str) -> Rows:
@@ -58,7 +84,7 @@ def read_rows(schema: Schema, X: Any, wanted: Iterable[int], owner: str) -> Rows
     for number in map(int, wanted):
         if number not in values:
             column = schema.columns[number]
-            values[number] = _conform(table.series(number), column)
+            values[number] = _conform(table.read(number, table.name(number)), column)
     return Rows(table.shape[0], values)
 
 
@@ -94,17 +120,15 @@ def _conform(series: Series, column: Column) -> NDArray[Any]:
     """Encode a later column as the training column was."""
     if column.kind == "category":
         return _as_category(series, column)
-    if column.kind == "datetime" and series.kind == "category":
-        series = _parse_times(series, column)
-    if series.kind == "category" or (series.kind == "datetime") != (column.kind == "datetime"):
-        if series.levels is not None and not any(isinstance(v, str) for v in series.levels):
-            series = Series("number", np.array([*series.levels, np.nan], object)[series.values])
-        if _missing(series).all():
-            blank = np.datetime64("NaT", "us") if column.kind == "datetime" else np.nan
-            return np.full(len(series.values), blank)
-        if series.kind != "number" or column.kind == "datetime":
+    if series.levels is not None:
+        series = _spelt(series, column)
+    is_time = column.kind in ("datetime", "time")
+    if series.kind != column.kind and (is_time or series.kind == "datetime"):
+        if not _missing(series).all():
             raise _wrong_kind(series, column)
-    elif series.utc != column.utc and not _missing(series).all():
+        return np.full(len(series.values), np.datetime64("NaT", "us") if is_time else np.nan)
+    _check_percentages(series, column)
+    if series.utc != column.utc and not _missing(series).all():
         now, then = ("a", "none") if series.utc else ("no", "one")
         raise ValueError(
             f"Column {column.name!r} has {now} time zone, but had {then} when the tree was "
@@ -120,8 +144,7 @@ def _as_category(series: Series, column: Column) -> NDArray[np.float32]:
         plausible = {
             "number": any(map(_is_number, column.levels)),
             "boolean": bool(spelled_so),
-            "datetime": False,
-        }[series.kind]
+        }.get(series.kind, False)
         missing = _missing(series)
         if not plausible and not missing.all() and column.levels:
             raise _wrong_kind(series, column)
@@ -131,20 +154,57 @@ def _as_category(series: Series, column: Column) -> NDArray[np.float32]:
         levels = (distinct.astype(bool) if series.kind == "boolean" else distinct).tolist()
     else:
         positions, levels = series.values, series.levels
-    code = {as_text(level): at for at, level in enumerate(column.levels)}
+    known = [as_text(level) for level in column.levels]
+    code = {each: at for at, text in enumerate(known) for each in equal_intervals(text)}
+    code |= {text: at for at, text in enumerate(known)}
     codes = [code.get(as_text(level), OTHER) for level in levels]
+    if OTHER in codes and series.levels is not None:
+        present = np.unique(positions[positions >= 0]).tolist()
+        _check_spellings(column, known, (as_text(levels[at]) for at in present if codes[at] < 0))
     return np.array([*codes, np.nan], np.float32)[positions]
 
 
-def _parse_times(series: Series, column: Column) -> Series:
+def _check_spellings(column: Column, known: list[str], unknown: Iterable[str]) -> None:
+    by_spelling = {folded(text): text for text in known}
+    for text in unknown:
+        if (meant := by_spelling.get(folded(text))) is not None:
+            warnings.warn(
+                f"Column {column.name!r} holds {text!r}, which counts as another category than the "
+                f"{meant!r} that the tree was fitted on. Correct it if they are one.",
+                stacklevel=2,
+            )
+            return
+
+
+def _spelt(series: Series, column: Column) -> Series:
+    """Text or categories, where the training column held another kind."""
+    levels = series.levels or []
+    if not any(isinstance(level, str) for level in levels):
+        return Series("number", np.array([*levels, np.nan], object)[series.values])
     try:
-        parsed = [dt.datetime.fromisoformat(str(level)) for level in series.levels or ()]
-    except ValueError as error:
+        return read_as(series, column, notation_of(column))
+    except Doubt as doubt:
+        found = f"text in row {doubt.row} ({doubt.value!r})"
+        fault = f"holds {found}, but was {_WORDS[column.kind]} when the tree was fitted"
+        if column.kind == "datetime":
+            fault = f"held times when the tree was fitted, but holds {found}, {doubt}"
         raise ValueError(
-            f"Column {column.name!r} held times when the tree was fitted, but now holds text that "
-            f"is not an ISO 8601 time ({error}). Convert it to times first."
-        ) from error
-    return times(series.values, parsed, column.name)
+            f"Column {column.name!r} {fault}. Convert it, or mark the value as missing."
+        ) from None
+
+
+def _check_percentages(series: Series, column: Column) -> None:
+    has_sign = series.kind == "number" and series.spelling.endswith("%")
+    if has_sign and not column.is_percentage:
+        raise ValueError(
+            f"Column {column.name!r} holds percentages, but held plain numbers when the tree was "
+            "fitted, so 50% could mean 50 or 0.5. Write them as they were written then."
+        )
+    if column.is_percentage and not has_sign and could_be_fractions(series.values):
+        raise ValueError(
+            f"Column {column.name!r} held percentages when the tree was fitted, so 0.5 could mean "
+            "0.5% or 50%. Write them with a % sign."
+        )
 
 
 def _missing(series: Series) -> NDArray[np.bool_]:
@@ -160,16 +220,13 @@ def _is_number(level: Level) -> bool:
 
 
 def _wrong_kind(series: Series, column: Column) -> ValueError:
-    suspects = ~_missing(series)
-    if series.levels is not None:
-        # One stray word makes text of a whole column of numbers: point at that word.
-        words = ~np.array([*map(_is_number, series.levels), True])[series.values]
-        suspects = words if words.any() else suspects
-    row = int(np.argmax(suspects))
-    value = series.values[row]
-    shown = str(value) if series.levels is None else repr(series.levels[value])
+    row = int(np.argmin(_missing(series)))
+    shown = str(series.values[row])
+    advice = "Convert it, or mark the value as missing"
+    if (series.kind, column.kind) == ("number", "datetime"):
+        advice = "If these are a spreadsheet's serial numbers or Unix times, convert them to dates"
     held = {"number": "a number", "boolean": "a boolean"}.get(series.kind, _WORDS[series.kind])
     return ValueError(
         f"Column {column.name!r} holds {held} in row {row} ({shown}), but was "
-        f"{_WORDS[column.kind]} when the tree was fitted. Convert it, or mark the value as missing."
+        f"{_WORDS[column.kind]} when the tree was fitted. {advice}."
     )

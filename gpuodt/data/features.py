@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.schema import OTHER, Column, Condition, Kind, is_missing
+from gpuodt.data.schema import DAY_ONE, OTHER, Column, Condition, Kind, is_missing
 from gpuodt.data.thresholds import short_threshold
 
 _CHUNK_ROWS = 1 << 15
@@ -47,22 +47,40 @@ class Question(NamedTuple):
             return Condition(column, "is missing", missing=True), False
         if self.kind == "boolean":
             return Condition(column, "is true", missing=not missing), True
-        threshold = short_threshold(self.low, self.high, self.whole)
+        if self.kind == "category":
+            last = (int(self.low) + int(self.high) - 1) // 2
+            return Condition(column, "in", codes=tuple(range(last + 1)), missing=missing), False
+        threshold: int | float | str
+        if self.kind == "number":
+            threshold = short_threshold(self.low, self.high, self.whole)
+        else:
+            threshold = _time_threshold(self.low, self.high)
+            threshold = threshold.removeprefix(DAY_ONE) if self.kind == "time" else threshold
         return Condition(column, "<=", threshold, missing=missing), False
+
+
+def _time_threshold(low: np.datetime64, high: np.datetime64) -> str:
+    """In whole microseconds if one lies between the two, since exports know no finer unit."""
+    floors = (time.astype("datetime64[us]") for time in (low, high))
+    first, past = (
+        floor + np.timedelta64(int(floor < time), "us")
+        for floor, time in zip(floors, (low, high), strict=True)
+    )
+    return str(short_threshold(first, past, True)) if first < past else str(low).replace("T", " ")
 
 
 @dataclass(frozen=True)
 class Feature:
-    """Numbers, booleans and times are ordered features; categories are not."""
+    """Numbers, booleans, times and categories that have an order are ordered features."""
 
     number: int
     column: Column
     values: NDArray[Any]  # [rows]
-    distinct: NDArray[Any]  # ascending, without missing values; empty for categories
+    distinct: NDArray[Any]  # ascending, without missing values; empty unless ordered
 
     @classmethod
     def of(cls, number: int, column: Column, values: NDArray[Any]) -> Feature:
-        if column.kind == "category":
+        if column.kind == "category" and not column.ordered:
             return cls(number, column, values, np.empty(0))
         distinct = _distinct(values[~is_missing(values)] if column.has_missing else values)
         lowest = -sys.float_info.max
@@ -73,7 +91,7 @@ class Feature:
 
     @property
     def ordered(self) -> bool:
-        return self.column.kind != "category"
+        return self.column.kind != "category" or self.column.ordered
 
     @property
     def n_values(self) -> int:
@@ -96,9 +114,10 @@ class Feature:
         if len(test.codes) == 1 and not test.missing:
             return values == test.codes[0]
         # `fmin` turns missing values into the last entry but one, and OTHER indexes the last.
-        listed = np.zeros(self.n_values + 2, np.bool_)
+        n_levels = len(self.column.levels)
+        listed = np.zeros(n_levels + 2, np.bool_)
         listed[list(test.codes)], listed[-2] = True, test.missing
-        return listed.take(np.fmin(values, self.n_values).astype(np.int32))
+        return listed.take(np.fmin(values, n_levels).astype(np.int32))
 
     def question(self, test: Test) -> Question:
         if test.position < 0:

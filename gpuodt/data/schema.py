@@ -7,11 +7,11 @@ A column's values are encoded as a 1-D array, which may be a strided view of the
 | "number"   | any real dtype, never rounded                        | NaN     |
 | "boolean"  | the same; zero is false                              | NaN     |
 | "category" | float32 positions in `Column.levels`, or `OTHER`     | NaN     |
-| "datetime" | datetime64[us], rounded up; a date is its midnight   | NaT     |
+| "datetime" | datetime64[us], or [ns] if a value needs it          | NaT     |
+| "time"     | the same, on the first day of 1970                   | NaT     |
 
 Integers past 2**53 beside missing values fit no NumPy dtype, and come as an object array.
-Rounding times up keeps `time <= threshold` exact for nanoseconds, as thresholds are whole
-microseconds.
+A date is its midnight.
 """
 
 from __future__ import annotations
@@ -24,11 +24,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["number", "boolean", "category", "datetime"]
+from gpuodt.data.notation import equal_intervals
+
+Kind = Literal["number", "boolean", "category", "datetime", "time"]
 Operator = Literal["<=", "in", "is missing", "is true"]
 Level = str | int | float
 
 OTHER = -1  # a category that is not among `Column.levels`
+DAY_ONE = "1970-01-01 "  # on which times of day are encoded
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Column:
     ----------
     name : str
         "x0", "x1", ... when the table had no names.
-    kind : "number", "boolean", "category" or "datetime"
+    kind : "number", "boolean", "category", "datetime" or "time"
+        The last is a time of day.
     levels : tuple
         The categories that a condition may list: all text, or all finite numbers.
     has_missing : bool
@@ -47,6 +51,14 @@ class Column:
         and need not be shown to a reader, though exports must still follow it.
     utc : bool
         Whether the times had a time zone. They, and their thresholds, are then in UTC.
+    ordered : bool
+        Whether `levels` ascend. The search then parts them only into lower and higher ones.
+    has_other : bool
+        Whether training rows held categories that were too rare to be among `levels`.
+    spelling : str
+        How the values were written, if they were read from text: an example such as "1234.5",
+        "1.234,5", "1234.5%", "2024-01-31" or "13:40", or a date format such as "%d/%m/%Y". It
+        begins with "~" if some text had characters that a database would not trim or cast.
     """
 
     name: str
@@ -54,6 +66,14 @@ class Column:
     levels: tuple[Level, ...] = ()
     has_missing: bool = False
     utc: bool = False
+    ordered: bool = False
+    has_other: bool = False
+    spelling: str = ""
+
+    @property
+    def is_percentage(self) -> bool:
+        """Whether 12.5 stands for 12.5%."""
+        return self.kind == "number" and self.spelling.endswith("%")
 
 
 @dataclass(frozen=True)
@@ -68,7 +88,8 @@ class Condition:
     threshold : int, float, str or None
         For "<=". A finite number, compared exactly: float32 values are widened and integers are
         not rounded, as in Python. Infinite values are ordinary ones. For times, the text
-        "YYYY-MM-DD HH:MM:SS", with ".ffffff" if that is not zero.
+        "YYYY-MM-DD HH:MM:SS", with six or nine decimals if they are needed. A time of day has no
+        date.
     codes : tuple of int
         For "in": ascending positions in `Column.levels`. Every category that is not listed
         answers no, so one that was unseen in training does too.
@@ -100,6 +121,12 @@ class Condition:
     def members(self, column: Column) -> tuple[Level, ...]:
         """The categories that "in" lists."""
         return tuple(column.levels[code] for code in self.codes)
+
+    def spellings(self, column: Column) -> tuple[Level, ...]:
+        """The same, and any other way to write them that is not a category of its own."""
+        members = self.members(column)
+        others = (each for member in members for each in equal_intervals(str(member)))
+        return (*members, *dict.fromkeys(each for each in others if each not in column.levels))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that JSON can hold."""
@@ -159,7 +186,14 @@ def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:
 def _comparable(threshold: Any, dtype: np.dtype[Any]) -> Any:
     """The threshold in a form that NumPy compares with `dtype` without rounding either side."""
     if dtype.kind == "M":
-        return np.datetime64(threshold, "us")
+        moment, _, decimals = (threshold if "-" in threshold else DAY_ONE + threshold).partition(
+            "."
+        )
+        nanoseconds = int(np.datetime64(moment, "s").astype(np.int64)) * 10**9
+        nanoseconds += int(decimals.ljust(9, "0"))
+        if np.datetime_data(dtype)[0] == "ns":
+            return np.datetime64(min(max(nanoseconds, 1 - 2**63), 2**63 - 1), "ns")
+        return np.datetime64(nanoseconds // 1000, "us")
     if dtype.kind == "O":
         return threshold
     if dtype.kind in "iu":

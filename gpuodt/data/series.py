@@ -1,4 +1,4 @@
-"""One column of any library's table, as NumPy arrays of one of the four kinds."""
+"""One column of any library's table, as NumPy arrays of one of the kinds."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpuodt.data.schema import Kind, Level
 
 _EXACT_IN_FLOAT = 2**53
+_FINE_UNITS = ("ns", "ps", "fs", "as")
 
 
 class Series(NamedTuple):
@@ -21,8 +22,11 @@ class Series(NamedTuple):
 
     kind: Kind
     values: NDArray[Any]
-    levels: list[Level] | None = None  # in no particular order; some may not occur
+    levels: list[Level] | None = None  # some may not occur
     utc: bool = False
+    ordered: bool = False  # whether `levels` ascend; otherwise their order means nothing
+    is_text: bool = False  # rather than declared categories, so that it may spell another kind
+    spelling: str = ""  # as `Column.spelling`
 
 
 def from_array(values: NDArray[Any], name: str) -> Series:
@@ -38,10 +42,10 @@ def from_array(values: NDArray[Any], name: str) -> Series:
     if kind == "f":
         return Series("number", values if values.itemsize in (4, 8) else values.astype(np.float64))
     if kind == "M":
-        return Series("datetime", _microseconds(values))
+        return Series("datetime", _in_own_unit(values))
     if kind not in "OUST":
         raise _unsupported(name, str(values.dtype), is_duration=kind == "m")
-    return _from_distinct(*factorize(values, f"Column {name!r}"), name)
+    return from_distinct(*factorize(values, f"Column {name!r}"), name)
 
 
 def from_pandas(column: Any, name: str) -> Series:
@@ -51,7 +55,8 @@ def from_pandas(column: Any, name: str) -> Series:
     if isinstance(dtype, np.dtype | pd.SparseDtype):
         return from_array(column.to_numpy(), name)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _category(column.cat.codes.to_numpy(), dtype.categories.tolist())
+        series = _category(column.cat.codes.to_numpy(), dtype.categories.tolist())
+        return series._replace(ordered=bool(dtype.ordered))
     if isinstance(dtype, pd.PeriodDtype):
         return from_pandas(column.dt.start_time, name)
     if isinstance(dtype, pd.DatetimeTZDtype):
@@ -65,7 +70,7 @@ def from_pandas(column: Any, name: str) -> Series:
     if dtype.kind in "biuf":
         filled = column.to_numpy(dtype.numpy_dtype, na_value=0)
         return _with_missing(from_array(filled, name), column.isna().to_numpy())
-    return _from_distinct(*factorize(column, f"Column {name!r}"), name)
+    return from_distinct(*factorize(column, f"Column {name!r}"), name)
 
 
 def from_narwhals(column: Any, name: str) -> Series:
@@ -84,13 +89,16 @@ def from_narwhals(column: Any, name: str) -> Series:
         in_utc = column.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
         return from_array(in_utc.to_numpy(), name)._replace(utc=True)
     elif dtype in (nw.Categorical, nw.Enum) and not column.implementation.is_polars():
+        if nw.is_ordered_categorical(column):
+            return from_pandas(column.to_arrow().to_pandas(), name)
         # Arrow's dictionaries may hold any type, which a cast to text would lose.
         return _category(*factorize(_objects(column.to_list()), f"Column {name!r}"))
     elif dtype in (nw.String, nw.Categorical, nw.Enum):
         text = column.cast(nw.String)
         if levels := text.drop_nulls().unique().to_list():
             codes = text.replace_strict(levels, list(range(len(levels))), return_dtype=nw.Int32)
-            return Series("category", codes.fill_null(-1).to_numpy(), levels)
+            is_text = dtype == nw.String
+            return Series("category", codes.fill_null(-1).to_numpy(), levels, is_text=is_text)
     return from_array(_objects(column.to_list()), name)
 
 
@@ -123,7 +131,7 @@ def _objects(values: list[Any]) -> NDArray[Any]:
     return np.fromiter(values, object, len(values))
 
 
-def _from_distinct(codes: NDArray[np.intp], distinct: list[Any], name: str) -> Series:
+def from_distinct(codes: NDArray[np.intp], distinct: list[Any], name: str) -> Series:
     """Find the kind of a column of Python objects."""
     types = set(map(type, distinct))
 
@@ -137,12 +145,12 @@ def _from_distinct(codes: NDArray[np.intp], distinct: list[Any], name: str) -> S
         numbers = _numbers(distinct or [0], whole=all_are(Integral, np.bool_))
         return _with_missing(Series(kind, numbers[codes]), codes < 0)
     if all_are(dt.date, np.datetime64):
-        return times(codes, distinct, name)
+        return _times(codes, distinct, name)
     if any(issubclass(each, complex | np.complexfloating) for each in types):
         raise _unsupported(name, "complex")
     if types == {str}:
-        return Series("category", codes, distinct)
-    return _category(codes, [as_text(value) for value in distinct])
+        return Series("category", codes, distinct, is_text=True)
+    return _category(codes, [as_text(value) for value in distinct])._replace(is_text=True)
 
 
 def _numbers(distinct: list[Any], whole: bool) -> NDArray[Any]:
@@ -181,7 +189,7 @@ def _category(codes: NDArray[Any], levels: list[Any]) -> Series:
     return Series("category", codes, list(position))
 
 
-def times(codes: NDArray[Any], distinct: list[Any], name: str) -> Series:
+def _times(codes: NDArray[Any], distinct: list[Any], name: str) -> Series:
     """A column of times, from the distinct dates, datetimes or timestamps in it."""
     zoned = {getattr(time, "tzinfo", None) is not None for time in distinct}
     if len(zoned) > 1:
@@ -192,16 +200,32 @@ def times(codes: NDArray[Any], distinct: list[Any], name: str) -> Series:
     if utc:
         distinct = [time.astimezone(dt.UTC).replace(tzinfo=None) for time in distinct]
     stamps = np.array([*distinct, None], "datetime64[us]")
-    for at, time in enumerate(distinct):
-        if hasattr(time, "nanosecond") or isinstance(time, np.datetime64):
-            stamps[at] = _microseconds(np.array([getattr(time, "asm8", time)]))[0]
+    if any(getattr(time, "nanosecond", isinstance(time, np.datetime64)) for time in distinct):
+        exact = [_in_own_unit(np.array([_as_numpy(time)])) for time in distinct]
+        exact.append(stamps[-1:])
+        # Nanoseconds reach only from 1678 to 2261.
+        if (np.abs(stamps[:-1].view(np.int64)) >= 2**63 // 1000).any():
+            exact = [_rounded_up(each, "us") for each in exact]
+        stamps = np.concatenate(exact)
     return Series("datetime", stamps[codes], utc=utc)
 
 
-def _microseconds(values: NDArray[np.datetime64]) -> NDArray[np.datetime64]:
-    floor = values.astype("datetime64[us]", copy=False)
-    if np.datetime_data(values.dtype)[0] in ("ns", "ps", "fs", "as"):
-        return floor + (floor < values).astype("timedelta64[us]")
+def _as_numpy(time: Any) -> np.datetime64:
+    return np.datetime64(getattr(time, "asm8", time))
+
+
+def _in_own_unit(values: NDArray[np.datetime64]) -> NDArray[np.datetime64]:
+    """Microseconds, unless some value needs nanoseconds."""
+    coarse = _rounded_up(values, "us")
+    if np.datetime_data(values.dtype)[0] in _FINE_UNITS and (coarse > values).any():
+        return _rounded_up(values, "ns")
+    return coarse
+
+
+def _rounded_up(values: NDArray[np.datetime64], unit: str) -> NDArray[np.datetime64]:
+    floor = values.astype(f"datetime64[{unit}]", copy=False)
+    if np.datetime_data(values.dtype)[0] in _FINE_UNITS:
+        return floor + (floor < values).astype(f"timedelta64[{unit}]")
     return floor
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data.identifiers import IdentifierWarning, identifies
+from gpuodt.data.notation import Notation
 from gpuodt.data.series import Series, from_array, from_narwhals, from_pandas
+from gpuodt.data.text import Doubt, read_text
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,28 @@ class Table:
         return self.names[column] if self.names else f"x{column}"
 
     def series(self, column: int) -> Series:
-        return self.read(column, self.name(column))
+        """A training column, with text read as what it spells."""
+        name = self.name(column)
+        series = self.read(column, name)
+        if series.is_text:
+            try:
+                series = read_text(series, name, Notation(), in_file=False)
+            except Doubt as doubt:
+                if doubt.sure:
+                    warnings.warn(
+                        f"Column {name!r} is read as categories, since it holds {doubt.value!r} in "
+                        f"row {doubt.row}, {doubt}. Convert it, or give it the type 'category'.",
+                        stacklevel=2,
+                    )
+        is_among_others = series.kind == "number" and self.shape[1] > 1
+        if is_among_others and (reason := identifies(series, name, column == 0)):
+            warnings.warn(
+                f"Column {name!r} looks like an identifier: {reason}. A split on it says nothing "
+                "about new rows. Drop the column, unless it is a measurement.",
+                IdentifierWarning,
+                stacklevel=2,
+            )
+        return series
 
 
 def open_table(X: Any) -> Table:

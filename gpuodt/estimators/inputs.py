@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data.notation import Notation
+from gpuodt.data.schema import Column
+from gpuodt.data.series import from_array
 from gpuodt.data.table import as_array, is_pandas, is_sparse, on_host
+from gpuodt.data.text import read_as
 
 # Below this, a sum of squares times weights over the most rows cannot overflow.
 LARGEST = 1e90
@@ -31,7 +36,12 @@ def read_reals(values: Any, what: str) -> NDArray[np.float64]:
     try:
         return array.astype(np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"{what} must hold only numbers: {error}.") from None
+        fault = f"{what} must hold only numbers: {error}."
+    with suppress(TypeError, ValueError, OverflowError):
+        if (series := from_array(array.ravel(), what)).is_text:
+            series = read_as(series, Column(what, "number"), Notation())
+            return series.values.astype(np.float64).reshape(array.shape)
+    raise ValueError(fault)
 
 
 def check_values(

@@ -11,13 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from gpuodt.data.schema import Column, Condition, Schema
+from gpuodt.data.parsers import MARKS
+from gpuodt.data.schema import DAY_ONE, Column, Condition, Schema
+from gpuodt.data.text import IRREGULAR
 from gpuodt.tree.fields import field, is_number, require
 from gpuodt.tree.outcomes import KINDS
 from gpuodt.tree.structure import Tree
 
-_OPERATORS = {"number": "<=", "datetime": "<=", "category": "in", "boolean": "is true"}
-_MOMENT = re.compile(r"-?\d+-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{6})?")
+_OPERATORS = {
+    "number": "<=",
+    "datetime": "<=",
+    "time": "<=",
+    "category": "in",
+    "boolean": "is true",
+}
+_CLOCK = r"\d\d:\d\d:\d\d(\.\d{6}|\.\d{9})?"
+_TIMES = {"datetime": re.compile(rf"-?\d+-\d\d-\d\d {_CLOCK}"), "time": re.compile(_CLOCK)}
+_EXAMPLES = {marks.example for marks in MARKS}
+# A column's keys that are written only where they are true or not empty.
+_OPTIONAL = {"ordered": bool, "has_other": bool, "spelling": str}
 
 
 def tree_to_json(tree: Tree) -> dict[str, Any]:
@@ -38,6 +50,7 @@ def tree_to_json(tree: Tree) -> dict[str, Any]:
                 "has_missing": column.has_missing,
                 "utc": column.utc,
             }
+            | {key: getattr(column, key) for key in _OPTIONAL if getattr(column, key)}
             for column in tree.schema.columns
         ],
         **fields,
@@ -96,9 +109,17 @@ def _column(fields: Any) -> Column:
         and len(set(levels)) == len(levels),
         f"the levels of column {name!r} are not distinct texts or distinct numbers",
     )
-    return Column(
-        name, kind, levels, field(fields, "has_missing", bool), field(fields, "utc", bool)
+    optional = {key: field(fields, key, of) for key, of in _OPTIONAL.items() if key in fields}
+    has_missing, utc = field(fields, "has_missing", bool), field(fields, "utc", bool)
+    column = Column(name, kind, levels, has_missing, utc, **optional)
+    require(kind == "category" or not column.ordered, f"column {name!r} has no levels to order")
+    require(
+        kind != "number"
+        or not column.spelling
+        or column.spelling.removeprefix(IRREGULAR).removesuffix("%") in _EXAMPLES,
+        f"column {name!r} has the unknown spelling {column.spelling!r}",
     )
+    return column
 
 
 def _condition(fields: Any, columns: tuple[Column, ...]) -> Condition:
@@ -116,10 +137,11 @@ def _condition(fields: Any, columns: tuple[Column, ...]) -> Condition:
             codes and all(type(code) is int and 0 <= code < len(column.levels) for code in codes),
             f"a condition lists a level that column {column.name!r} lacks",
         )
-    elif operator == "<=" and column.kind == "datetime":
+    elif operator == "<=" and column.kind in _TIMES:
         threshold = field(fields, "threshold", str)
-        require(_MOMENT.fullmatch(threshold), f"{threshold!r} is not a time")
-        np.datetime64(threshold, "us")  # raises for a day that no calendar has
+        require(_TIMES[column.kind].fullmatch(threshold), f"{threshold!r} is not a time")
+        # This raises for a day that no calendar has, or an hour that no clock has.
+        np.datetime64(DAY_ONE * (column.kind == "time") + threshold.partition(".")[0], "s")
     elif operator == "<=":
         threshold = field(fields, "threshold", int, float)
         require(is_number(threshold), "a threshold is not finite")

@@ -7,8 +7,11 @@ import decimal
 import math
 from typing import Any
 
-from gpuodt.data.schema import Condition, Schema
+from gpuodt.data.notation import NO_VALUE
+from gpuodt.data.parsers import Marks
+from gpuodt.data.schema import Column, Condition, Schema
 from gpuodt.data.series import as_text
+from gpuodt.tree.exportable import check_exportable
 from gpuodt.tree.labels import plain_label
 from gpuodt.tree.structure import Tree
 
@@ -57,6 +60,28 @@ def not_after(value, limit, missing):
     # Python refuses to compare a time that has a zone with one that has none, as the model does.
     return value <= datetime.datetime.fromisoformat(limit)
 """,
+    "not_later": """
+def not_later(value, limit, missing):
+    if is_missing(value):
+        return missing
+    return datetime.time.fromisoformat(str(value)) <= datetime.time.fromisoformat(limit)
+""",
+    "unmarked": f"""
+def unmarked(value):
+    if not isinstance(value, str):
+        return value
+    return None if value.strip().lower() in NO_VALUE else value.strip()
+
+
+NO_VALUE = {NO_VALUE!a}
+""",
+    "as_number": """
+def as_number(value, point):
+    if not isinstance(value, str):
+        return value
+    digits = value.removesuffix("%").strip().replace("\\u2212", "-").replace(point, ".")
+    return int(digits) if digits.lstrip("+-").isdigit() else float(digits)
+""",
 }
 
 
@@ -79,37 +104,50 @@ def to_python(tree: Tree) -> str:
             modules.add(type(label).__module__)
             lines.append(f"{indent}return {_literal(label)}")
             continue
-        helper, arguments = _call(condition, tree.schema)
-        helpers |= {helper, "is_missing"}
+        value, readers = _value(condition, tree.schema)
+        helper, arguments = _call(value, condition, tree.schema.columns[condition.column])
+        helpers |= {helper, "is_missing", *readers}
         no, yes = tree.children[node].tolist()
         # Nesting the smaller branch adds at most log2(leaves) further levels.
         negate = level >= _MAX_NESTING and leaves[no] < leaves[yes]
         lines.append(f"{indent}if {'not ' if negate else ''}{helper}({arguments}):")
         stack += [(yes, level), (no, level + 1)] if negate else [(no, level), (yes, level + 1)]
 
-    if "not_after" in helpers:
+    if helpers & {"not_after", "not_later"}:
         modules.add("datetime")
     imports = "\n".join(f"import {module}" for module in sorted(modules - {"builtins"}))
     definitions = [source.strip() for name, source in _HELPERS.items() if name in helpers]
     return "\n\n\n".join(filter(None, [imports, "\n".join(lines), *definitions])) + "\n"
 
 
-def _call(condition: Condition, schema: Schema) -> tuple[str, str]:
-    """The helper that answers a condition, and its arguments."""
+def _value(condition: Condition, schema: Schema) -> tuple[str, list[str]]:
+    """The expression for the value that a condition asks about, and the helpers that it calls."""
     column = schema.columns[condition.column]
+    check_exportable(condition, column, as_sql=False)
     value = f"row[{column.name if schema.named else condition.column!r}]"
+    if not column.spelling:
+        return value, []
+    if column.kind != "number":
+        return f"unmarked({value})", ["unmarked"]
+    point = Marks.of(column.spelling).point
+    return f"as_number(unmarked({value}), {point!r})", ["unmarked", "as_number"]
+
+
+def _call(value: str, condition: Condition, column: Column) -> tuple[str, str]:
+    """The helper that answers a condition, and its arguments."""
     missing = f"missing={condition.missing}"
     if condition.operator == "is missing":
         return "is_missing", value
     if condition.operator == "is true":
         return "is_true", f"{value}, {missing}"
     if condition.operator == "in":
-        members = ", ".join(repr(as_text(member)) for member in condition.members(column))
+        members = ", ".join(repr(as_text(member)) for member in condition.spellings(column))
         return "one_of", f"{value}, {{{members}}}, {missing}"
     if column.kind == "datetime":
         limit = f"{condition.threshold}{'+00:00' if column.utc else ''}"
         return "not_after", f"{value}, {limit!r}, {missing}"
-    return "at_most", f"{value}, {condition.threshold!r}, {missing}"
+    helper = "not_later" if column.kind == "time" else "at_most"
+    return helper, f"{value}, {condition.threshold!r}, {missing}"
 
 
 def _literal(label: Any) -> str:

@@ -91,10 +91,11 @@ def _shares(outcome: Classes, is_leaf: NDArray[np.bool_]) -> NDArray[np.float64]
 
 def _cut(condition: Condition, column: Column) -> tuple[float, bool]:
     """The threshold, and whether the rows up to it are those that answer yes."""
-    if column.kind not in ("number", "boolean"):
+    if column.kind not in ("number", "boolean") or column.spelling:
         raise ValueError(
             f"A scikit-learn tree compares only numbers, and this tree asks whether "
-            f"{question(condition, column)}. Encode that column as numbers and fit again."
+            f"{question(condition, column)}, of a column that held something else. Encode that "
+            "column as numbers and fit again."
         )
     if condition.operator == "is missing":
         return np.inf, False

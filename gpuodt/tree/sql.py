@@ -15,7 +15,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from gpuodt.data.notation import NO_VALUE
+from gpuodt.data.parsers import Marks
 from gpuodt.data.schema import Column, Condition, Level
+from gpuodt.tree.exportable import check_exportable
 from gpuodt.tree.labels import plain_label
 from gpuodt.tree.sql_times import not_after
 from gpuodt.tree.structure import Tree
@@ -78,7 +81,10 @@ def _check_names(tree: Tree) -> None:
 
 
 def _test(condition: Condition, column: Column) -> str:
+    check_exportable(condition, column, as_sql=True)
     name = _quoted(column.name, '"')
+    if column.spelling or column.kind == "time":
+        return _test_of_text(name, condition, column)
     missing = f"{name} IS NULL"
     if column.kind == "number":
         # DuckDB and PostgreSQL keep NaN apart from NULL, and order it above every number.
@@ -96,8 +102,29 @@ def _test(condition: Condition, column: Column) -> str:
     return f"({test} OR {missing})" if condition.missing else test
 
 
+def _test_of_text(name: str, condition: Condition, column: Column) -> str:
+    """For numbers or times that were read from text. `CASE` keeps the marks from the cast."""
+    text = f"TRIM(CAST({name} AS TEXT))"
+    missing = f"{name} IS NULL OR LOWER({text}) IN ({', '.join(map(_literal, NO_VALUE))})"
+    if condition.operator == "is missing":
+        return f"({missing})"
+    if column.kind == "number":
+        if column.is_percentage:
+            text = f"TRIM(REPLACE({text}, '%', ''))"
+        if Marks.of(column.spelling).point == ",":
+            text = f"REPLACE({text}, ',', '.')"
+        test = _at_most(f"CAST({text} AS DOUBLE PRECISION)", condition.threshold)
+    elif column.kind == "time":
+        # With all six decimals, the cut sorts after every spelling of its own instant.
+        whole, _, decimals = str(condition.threshold).partition(".")
+        test = f"{text} <= '{whole}.{decimals:0<6}'"
+    else:
+        test = not_after(text, str(condition.threshold), zoned=False)
+    return f"CASE WHEN {missing}\n     THEN {_literal(condition.missing)} ELSE {test} END"
+
+
 def _one_of(name: str, condition: Condition, column: Column) -> str:
-    members = condition.members(column)
+    members = condition.spellings(column)
     if set(column.levels) <= _BOOLEAN_SPELLINGS.keys():
         name = f"CAST({name} AS TEXT)"
         members = tuple(text for each in members for text in _BOOLEAN_SPELLINGS[each])

@@ -45,14 +45,19 @@ def question(condition: Condition, column: Column) -> str:
         return f"{name} is missing"
     if condition.operator == "is true":
         text = f"{name} is true"
+    elif column.ordered and condition.codes == tuple(range(len(condition.codes))):
+        text = f"{name} <= {shown(condition.members(column)[-1])}"
     elif condition.operator == "in":
         members = (shown(member, reserved=",{}") for member in condition.members(column))
         text = f"{name} in {{{', '.join(members)}}}"
     elif column.kind == "datetime":
         moment = str(condition.threshold).removesuffix(" 00:00:00")
         text = f"{name} <= {moment}{' UTC' if column.utc else ''}"
+    elif column.kind == "time":
+        text = f"{name} <= {str(condition.threshold).removesuffix(':00')}"
     else:
-        text = f"{name} <= {str(condition.threshold).removesuffix('.0')}"
+        unit = "%" if column.is_percentage else ""
+        text = f"{name} <= {str(condition.threshold).removesuffix('.0')}{unit}"
     return f"{text} or missing" if condition.missing and column.has_missing else text
 
 
