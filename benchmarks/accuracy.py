@@ -54,7 +54,7 @@ def compare(path, options):
     for deep in (False, True):
         cart = tuned_cart(one_hot[train], y[train], options.depth, deep).best_estimator_
         scores.append((cart.score(one_hot[test], y[test]), cart.get_n_leaves()))
-    proven = model.result_.optimal and model.cv_results_["all_optimal"].all()
+    proven = model.result_.optimal
     return len(y), np.array(scores), f"{seconds:.1f} s" + ("" if proven else ", not all proven")
 
 

@@ -35,7 +35,7 @@ def fairness(report, arguments):
     from pystreed import STreeDGroupFairnessClassifier as Peer
 
     X, y = adult(arguments.data)
-    parity = [c.DemographicParity(0, 0.01, exclude=True)]
+    parity = [c.DemographicParity(0, 0.01)]
 
     def errors(model):
         return int((model.predict(X) != y).sum())
@@ -57,9 +57,7 @@ def fairness(report, arguments):
 
 def fronts(report, arguments):
     X, y = adult(arguments.data)
-    model = ours(
-        3, constraints=[c.DemographicParity(0, exclude=True)], time_limit=arguments.cap / 2
-    )
+    model = ours(3, constraints=[c.DemographicParity(0)], time_limit=arguments.cap / 2)
     plain = ours(3, time_limit=arguments.cap / 2)
     report.table("query on adult, depth 3", "seconds", "trees", "complete")
     for name, ask in {
@@ -85,7 +83,7 @@ def binding(free, n_columns):
         "apart": c.Apart([root, child]),
         "only below": c.OnlyBelow(root, unused),
         "k-anonymity": c.KAnonymity(10),
-        "l-diversity": c.LDiversity(n_columns, 3, exclude=True),
+        "l-diversity": c.LDiversity(n_columns, 3),
         "significance": c.Significance(0.05),
     }
 

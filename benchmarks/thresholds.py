@@ -1,9 +1,9 @@
-"""Proofs over every threshold beside pycontree, on one core, and what the default cuts give up.
+"""Proofs over every threshold beside pycontree, on one core, and what chosen cuts give up.
 
 The data folder holds numeric/NAME.txt.gz and optima.csv. Parts:
-  depth2, depth3  time to the proof, the known optima, and the default cuts
+  depth2, depth3  time to the proof, the known optima, and chosen cuts
   anytime         errors after 10 s at depths 4 and 5
-  proofs          sets proven in 60 s at depth 4, and the default cuts
+  proofs          sets proven in 60 s at depth 4, and chosen cuts
   memory          a million rows of 20 columns at depth 2
 
 pycontree reports no status, so it has a proof unless it warns of its time limit. A solver that
@@ -17,9 +17,12 @@ import sys
 import warnings
 from functools import cache, partial
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from common import Report, errors, geometric_mean, in_new_process, ours, parser, peer, time_fit
+
+from gpuodt.data.budget import EVERY_THRESHOLD_BUDGETS
 
 PEER_SECONDS, PROOF_SECONDS, ANYTIME_SECONDS = 200, 60, 10
 
@@ -89,33 +92,34 @@ class Bench:
             self.wrong.append(f"{name} at depth {depth}")
         return we, they
 
-    def default(self, name, depth):
-        return fit_ours(*load(self.options.data, name), depth, None, "auto")
+    def chosen(self, name, depth):
+        with mock.patch.dict(EVERY_THRESHOLD_BUDGETS, clear=True):  # so that "auto" chooses
+            return fit_ours(*load(self.options.data, name), depth, None, "auto")
 
-    def against_default(self, depth, pairs):
-        lost = [(default.errors - we.errors) / max(we.errors, 1) for we, default in pairs]
-        gain = geometric_mean(we.seconds / default.seconds for we, default in pairs)
+    def against_chosen(self, depth, pairs):
+        lost = [(chosen.errors - we.errors) / max(we.errors, 1) for we, chosen in pairs]
+        gain = geometric_mean(we.seconds / chosen.seconds for we, chosen in pairs)
         self.summary.append(
-            f"Default cuts at depth {depth}: {np.median(lost):+.1%} errors in the median, and "
+            f"Chosen cuts at depth {depth}: {np.median(lost):+.1%} errors in the median, and "
             f"{gain:.2g} times the speed (a floor unless all proofs ended; geometric mean)."
         )
 
     def speed(self, depth):
         self.report.table(
             *(f"Depth {depth}", "Errors", "Known", "pycontree's", "Seconds", "pycontree's"),
-            *("Ratio", "Default cuts: errors", "Seconds"),
+            *("Ratio", "Chosen cuts: errors", "Seconds"),
         )
         ratios, pairs, equal, known, reproduced = {}, [], [], 0, 0
         for name in self.options.sets:
             we, they = self.both(name, depth, PEER_SECONDS)
-            default, optimum = self.default(name, depth), self.known.get((name, depth), "")
+            chosen, optimum = self.chosen(name, depth), self.known.get((name, depth), "")
             ratios[name] = they.seconds / we.seconds
             self.report.row(
                 *(name, we.errors, optimum, they.errors, we.time, they.time),
                 f"{'' if they.proven else '> '}{ratios[name]:.2f}",
-                *(default.errors, default.time),
+                *(chosen.errors, chosen.time),
             )
-            pairs.append((we, default))
+            pairs.append((we, chosen))
             equal += [we.errors == they.errors] * they.proven
             known += optimum != ""
             reproduced += we.proven and we.errors == optimum
@@ -127,7 +131,7 @@ class Bench:
             f"{sum(equal)} of the {len(equal)} that pycontree finished; {reproduced} of {known} "
             "known optima reproduced."
         )
-        self.against_default(depth, pairs)
+        self.against_chosen(depth, pairs)
 
     def anytime(self):
         self.report.table(f"{ANYTIME_SECONDS} s", "Depth", "Errors", "Bound", "pycontree's errors")
@@ -146,20 +150,20 @@ class Bench:
     def proofs(self):
         self.report.table(
             *(f"Depth 4, {PROOF_SECONDS} s", "Errors", "Bound", "pycontree's errors", "Seconds"),
-            *("pycontree's", "Default cuts: errors", "Seconds"),
+            *("pycontree's", "Chosen cuts: errors", "Seconds"),
         )
         pairs, theirs = [], 0
         for name in self.options.sets:
-            (we, they), default = self.both(name, 4, PROOF_SECONDS), self.default(name, 4)
+            (we, they), chosen = self.both(name, 4, PROOF_SECONDS), self.chosen(name, 4)
             cells = we.errors, f"{we.bound:.0f}", they.errors, we.time, they.time
-            self.report.row(name, *cells, default.errors, default.time)
-            pairs.append((we, default))
+            self.report.row(name, *cells, chosen.errors, chosen.time)
+            pairs.append((we, chosen))
             theirs += they.proven
         self.summary.append(
             f"Depth 4 in {PROOF_SECONDS} s: {sum(we.proven for we, _ in pairs)} of {len(pairs)} "
             f"proven, against {theirs} for pycontree."
         )
-        self.against_default(4, pairs)
+        self.against_chosen(4, pairs)
 
     def memory(self):
         seconds, status, peak = in_new_process(fit_million, self.options.rows)

@@ -81,7 +81,7 @@ class Fairness(Constraint):
     penalty: float | None = None
     group: Any = None
     positive: Any = None
-    exclude: bool = False
+    exclude: bool = True
 
     def __post_init__(self) -> None:
         self._check("tolerance", 1)
@@ -105,8 +105,8 @@ class DemographicParity(Fairness):
         One group; the other values are the other. Needed if the column has more than two values.
     positive : label, optional
         The favourable class. With two classes it is the last of `classes_` by default.
-    exclude : bool, default=False
-        Keep the column out of the tree's tests.
+    exclude : bool, default=True
+        Keep the column out of the tree's tests. With False, the tree may treat the groups apart.
     """
 
 
@@ -160,13 +160,13 @@ class KAnonymity(Constraint):
 class LDiversity(Constraint):
     """Every leaf holds at least `distinct` different values of a column, missing ones aside.
 
-    `exclude=True` also keeps the column out of the tree's tests.
+    The tree does not test that column, unless `exclude=False`.
     """
 
     column: Column
     distinct: int
     _: KW_ONLY
-    exclude: bool = False
+    exclude: bool = True
 
     def __post_init__(self) -> None:
         self._check_count("distinct")

@@ -1,13 +1,19 @@
 """`OptimalTreeClassifierCV` chooses as a grid search would, with fewer searches."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import gpuodt
 from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, search
+from gpuodt import constraints as c
+from gpuodt.estimators.querying import QueryTraining
 from tests.clock import FakeClock
 
 
@@ -85,9 +91,95 @@ def test_the_time_limit_covers_all_searches(least, deepest, monkeypatch):
     monkeypatch.setattr(search, "solve_sizes", use_all_the_time)
     model = chooser(4, cv=2, time_limit=9)
     model._clock = clock
-    model.fit(*noisy_xor())
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.fit(*noisy_xor())
     assert model.cv_results_["param_max_depth"].max() == deepest
     assert model.result_.seconds == 8
+    assert model.best_estimator_.result_.optimal
+    if deepest == 4:
+        assert (model.result_.status, caught) == ("optimal", [])
+    else:
+        (warning,) = caught
+        assert (model.result_.status, warning.category) == ("time_limit", ConvergenceWarning)
+        assert "time_limit=9 was reached. Depths 3 to 4 were not tried." in str(warning.message)
+        assert warning.filename == __file__
+
+
+def test_an_unproven_fold_is_told_once(monkeypatch):
+    def stop_at_depth_3(data, problem, means, solve_sizes=search.solve_sizes):
+        *smaller, last = solve_sizes(data, problem, means)
+        if problem.max_depth == 3:
+            bound = last.result.objective - 4
+            last = last._replace(
+                result=replace(last.result, status="time_limit", lower_bound=bound)
+            )
+        return [*smaller, last]
+
+    monkeypatch.setattr(search, "solve_sizes", stop_at_depth_3)
+    with pytest.warns(ConvergenceWarning, match="depth 3, 3 of 3 folds .* up to 4") as caught:
+        model = chooser().fit(*noisy_xor())
+    assert (len(caught), model.result_.status) == (1, "time_limit")
+    results = model.cv_results_
+    assert set(results["param_max_depth"][~results["all_optimal"]]) == {3}
+
+
+@pytest.mark.parametrize("is_proven", [True, False])
+def test_a_size_with_no_tree_is_proven_only_if_its_search_ended(is_proven, monkeypatch):
+    def solve(training, problem, means, solve=QueryTraining.solve):
+        if problem.max_leaves == 1 and not is_proven:
+            raise gpuodt.NoTreeFoundError
+        return solve(training, problem, means)
+
+    monkeypatch.setattr(QueryTraining, "solve", solve)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = chooser(2, constraints=[c.FixedRoot(1)]).fit(*noisy_xor())
+    results = model.cv_results_
+    assert (results["mean_test_score"][0], results["all_optimal"][0]) == (-np.inf, is_proven)
+    assert results["all_optimal"][1:].all()
+    assert (model.result_.optimal, len(caught)) == (is_proven, 1 - is_proven)
+
+
+def interrupt(monkeypatch, name, after):
+    calls, search_of = iter(range(99)), getattr(search, name)
+
+    def interrupted(*job):
+        if next(calls) == after:
+            raise KeyboardInterrupt
+        return search_of(*job)
+
+    monkeypatch.setattr(search, name, interrupted)
+
+
+@pytest.mark.parametrize(
+    ("name", "after", "n_folds", "deepest"),
+    [
+        ("solve_sizes", 2, 2, 1),
+        ("solve_sizes", 4, 3, 1),
+        ("solve_sizes", 7, 3, 2),
+        ("solve", 0, 3, 3),
+    ],
+)
+def test_ctrl_c_keeps_the_best_model_so_far(name, after, n_folds, deepest, monkeypatch):
+    X, y = noisy_xor()
+    model = chooser()
+    interrupt(monkeypatch, name, after)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert model.result_.status == "interrupted"
+    assert model.cv_results_["param_max_depth"].max() == deepest
+    assert sum(key.startswith("split") for key in model.cv_results_) == n_folds
+    direct = OptimalTreeClassifier(backend="numpy", **model.best_params_).fit(X, y)
+    assert model.export_text() == direct.export_text()
+    assert deepest == 1 or model.tree_.used_columns == [1, 4]
+
+
+def test_ctrl_c_before_any_score_leaves_the_earlier_fit(monkeypatch):
+    model = chooser(1).fit(*noisy_xor())
+    tree = model.tree_
+    interrupt(monkeypatch, "solve_sizes", 0)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*noisy_xor())
+    assert (model.tree_, model.result_.status) == (tree, "optimal")
 
 
 def test_it_is_saved_as_the_tree_that_it_chose(tmp_path):

@@ -97,6 +97,7 @@ def test_every_cut_with_missing_values_reaches_the_naive_optimum(seed):
 def test_never_worse_than_cart_even_with_no_other_tests(load, limits, monkeypatch):
     monkeypatch.setattr(budget, "MAX_AUTO_TESTS", 1)
     monkeypatch.setattr(selection, "MIN_CHOSEN_TESTS", 0)
+    monkeypatch.setattr(selection, "EVERY_THRESHOLD_BUDGETS", {})
     X, y = load(return_X_y=True)
     X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
     carts = [DecisionTreeClassifier(random_state=seed, **limits).fit(X, y) for seed in range(5)]
@@ -145,7 +146,7 @@ def test_ctrl_c_keeps_the_best_tree():
 
 @pytest.mark.parametrize("checkpointed", [False, True])
 def test_time_cuts_preparation_short_unless_a_checkpoint_needs_its_tests(checkpointed, tmp_path):
-    model = classifier(time_limit=2, checkpoint=tmp_path / "search" if checkpointed else None)
+    model = classifier(4, time_limit=2, checkpoint=tmp_path / "search" if checkpointed else None)
     model._clock = FakeClock(tick=2)
     result = model.fit(*load_breast_cancer(return_X_y=True)).result_
     assert result.status == "time_limit"

@@ -224,7 +224,7 @@ def test_values_that_only_exact_comparisons_part():
 def test_the_scope_tells_the_proofs_apart():
     X, y = load_breast_cancer(return_X_y=True)
     assert exact(2).fit(X, y).result_.scope.endswith("over 15,310 tests (every threshold)")
-    assert "cuts chosen" in exact(2, max_thresholds="auto").fit(X, y).result_.scope
+    assert "cuts chosen" in exact(4, max_thresholds="auto").fit(X, y).result_.scope
 
 
 def test_what_ranks_cannot_serve_takes_bitsets_or_is_refused_by_name(tmp_path):

@@ -6,6 +6,7 @@ import csv
 import os
 import re
 import runpy
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -80,6 +81,10 @@ class Goal:
 
     def estimator(self, y: Any, **search: Any) -> Any:
         """`y` has the classes that the options name."""
+        from sklearn.exceptions import ConvergenceWarning
+
+        # The report tells of a missing proof. `plain_messages` takes this filter away again.
+        warnings.simplefilter("ignore", ConvergenceWarning)
         if self.objective:
             search["objective"] = self._objective(self.objective)
         if self.class_weight:

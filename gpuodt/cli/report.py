@@ -18,6 +18,7 @@ from gpuodt.cli.training import Data
 from gpuodt.data.labels import read_labels
 from gpuodt.estimators.classification import weigh
 from gpuodt.estimators.inputs import read_weights
+from gpuodt.search.result import chosen_tests
 from gpuodt.tree.outcomes.base import digits_for, rounded
 from gpuodt.tree.wording import counted
 
@@ -27,6 +28,11 @@ _STOPPED = {
     "interrupted": "the search was interrupted",
     "error": "the device or cluster failed",
     "heuristic": "the method ended without a proof",
+    "imprecise": "the values span too wide a range for the arithmetic",
+}
+_ADVICE = {
+    "time_limit": "Raise --time-limit, or lower --depth.",
+    "imprecise": "Clip or drop the most extreme targets, weights or costs.",
 }
 
 
@@ -131,6 +137,21 @@ def _leaves(n_leaves: int) -> str:
     return "1 leaf" if n_leaves == 1 else f"{n_leaves:,} leaves"
 
 
+def _status(model: Any) -> str:
+    result = model.result_
+    if result.optimal:
+        tests = chosen_tests(result)
+        return f"optimal over {tests} only, proven" if tests else "optimal, proven"
+    words = (
+        f"not proven: {_STOPPED.get(result.status, result.status)}; "
+        f"lower bound {result.lower_bound:,.10g}, gap {result.gap:,.10g}"
+    )
+    advice = _ADVICE.get(result.status)
+    if is_forest(model) and result.status == "heuristic":
+        advice = "Raise --max-trees."
+    return f"{words}. {advice}" if advice else words
+
+
 def summary(model: Any, data: Data, cart: Baseline | None) -> str:
     trees, result = trees_of(model), model.result_
     tree, size = trees[0], _leaves(sum(each.n_leaves for each in trees))
@@ -149,12 +170,7 @@ def summary(model: Any, data: Data, cart: Baseline | None) -> str:
     meanings = [account.objective, "with the split penalties" if penalised else None]
     if any(meanings):
         lines["Objective"] = ", ".join([f"{result.objective:,.10g}", *filter(None, meanings)])
-    lines["Status"] = (
-        "optimal, proven"
-        if result.optimal
-        else f"not proven: {_STOPPED.get(result.status, result.status)}; "
-        f"lower bound {result.lower_bound:,.10g}, gap {result.gap:,.10g}"
-    )
+    lines["Status"] = _status(model)
     lines["Scope"] = result.scope
     lines["Back end"] = f"{result.backend} ({result.kernels})"
     lines["Time"] = f"{result.seconds:.2f} s"

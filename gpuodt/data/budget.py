@@ -12,6 +12,13 @@ MAX_AUTO_TESTS = 512
 
 _LEAST_BUDGET = 1e9  # of an objective in Python, and of depths 1 and 2
 
+# By depth. A deeper search of ranked rows may return another of the optimal trees on another back
+# end, so "auto" does not start one.
+EVERY_THRESHOLD_BUDGETS = {1: 2.5e10, 2: 2.5e10, 3: 1e10}
+_MOST_BYTES = 1 << 30
+_CELL_BYTES = 12  # that the search of ranked rows asks of `memory_limit`
+_TABLE_BYTES = 2048  # for each test: the tables of subtrees at depth 3, with their copies
+
 
 class Effort(NamedTuple):
     """How the search prices leaves. The default is by popcount."""
@@ -35,21 +42,52 @@ def auto_size(
 ) -> int:
     """The most tests whose exhaustive search fits the budget. Depths past 5 count as 5."""
     depth = min(5 if depth is None else depth, 5)
-    # The unit is the work of one test under one triple, which makes 16 leaves.
-    if effort.channels:
-        channels = effort.channels + (min_leaf > 1)
-        unit = 2 * channels + 0.002 * n_rows * max(channels / 3, 1) + 16e9 * effort.leaf_seconds
-    elif depth < 3:
+    if depth < 3 and not effort.channels:
         return MAX_AUTO_TESTS
-    else:
-        unit = 0.3 * (1 if n_classes <= 2 and min_leaf == 1 else 1.5 * n_classes) + 0.00025 * n_rows
+    unit = _unit(n_rows, n_classes, min_leaf, effort)
     allowed = BUDGET * math.sqrt(n_rows) * 4.0 ** (depth - 4)
     if effort.leaf_seconds or depth < 3:
         allowed = max(allowed, _LEAST_BUDGET)
+    sizes = range(MAX_AUTO_TESTS, 0, -1)
+    return next((size for size in sizes if _units(size, depth) * unit <= allowed), 1)
 
-    def work(size: int) -> float:
-        if depth < 3:
-            return (size / 8 if depth < 2 else math.comb(size, 2)) * unit
-        return math.comb(size, 3) * (3, size, 2 * size * size)[depth - 3] * unit
 
-    return next((size for size in range(MAX_AUTO_TESTS, 0, -1) if work(size) <= allowed), 1)
+def affords_bitsets(
+    n_tests: int, tallies: Tallies, depth: int, min_leaf: int, memory_limit: int | None
+) -> bool:
+    """Whether "auto" can take every threshold with a bitset for each."""
+    unit = _unit(tallies.n_rows, tallies.n_outputs, min_leaf, Effort.of(tallies, 0.0))
+    n_bytes = n_tests * (3 * tallies.n_rows // 8 + _TABLE_BYTES)
+    return _affords(_units(n_tests, depth) * unit, n_bytes, depth, memory_limit)
+
+
+def affords_ranks(cuts: list[int], tallies: Tallies, depth: int, memory_limit: int | None) -> bool:
+    """Whether "auto" can take every threshold of ranked rows, whose axes have so many `cuts`."""
+    n_rows, n_outputs = tallies.n_rows, tallies.n_outputs
+    # Each level above the last probes some cuts of every axis, and the last walks every cell.
+    probes = sum(min(count, math.sqrt(n_rows) / 2) for count in cuts)
+    if tallies.labels is None:
+        walk = 2.0 + n_outputs  # real costs rule fewer cuts out, besides being slower to add
+    else:
+        walk = 0.25 if tallies.repeats else 0.25 + n_outputs / 8
+    cells = n_rows * len(cuts)
+    return _affords(cells * walk * probes ** (depth - 1), cells * _CELL_BYTES, depth, memory_limit)
+
+
+def _affords(work: float, n_bytes: int, depth: int, memory_limit: int | None) -> bool:
+    most_bytes = min(memory_limit or _MOST_BYTES, _MOST_BYTES)
+    return work <= EVERY_THRESHOLD_BUDGETS[depth] and n_bytes <= most_bytes
+
+
+def _unit(n_rows: int, n_classes: int, min_leaf: int, effort: Effort) -> float:
+    """The work of one test under one triple, which makes 16 leaves."""
+    if effort.channels:
+        channels = effort.channels + (min_leaf > 1)
+        return 2 * channels + 0.002 * n_rows * max(channels / 3, 1) + 16e9 * effort.leaf_seconds
+    return 0.3 * (1 if n_classes <= 2 and min_leaf == 1 else 1.5 * n_classes) + 0.00025 * n_rows
+
+
+def _units(n_tests: int, depth: int) -> float:
+    if depth < 3:
+        return n_tests / 8 if depth < 2 else math.comb(n_tests, 2)
+    return math.comb(n_tests, 3) * (3, n_tests, 2 * n_tests * n_tests)[depth - 3]

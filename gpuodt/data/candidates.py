@@ -30,11 +30,13 @@ def candidates(
         merit[test.column] += cart.proposals[test]
     # Every column gets a share, since a test of no gain alone may be half of an XOR.
     floor = bins.tallies.row_gain + sum(merit.values()) / len(merit) / 16
-    spreads = []
+    spreads, histogram = [], cart.histogram
+    if bins is not cart.bins:
+        histogram = bins.count(np.arange(bins.tallies.n_rows))
     for feature, first, last in zip(bins.features, bins.start, bins.start[1:], strict=False):
         if feature.number in features:
             weight = math.sqrt(merit[feature.number] + floor)
-            sizes = bins.tallies.weight_of(cart.histogram[first:last].T)
+            sizes = bins.tallies.weight_of(histogram[first:last].T)
             spread = _spread(feature, weight, sizes, bins.edge[first:last])
             spreads.append(itertools.islice(spread, n_each))
     yield from ranked[:n_first]

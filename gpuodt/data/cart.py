@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,10 +14,16 @@ from numpy.typing import NDArray
 from gpuodt.data.features import Test
 from gpuodt.data.gini import Node, Scan
 from gpuodt.data.histograms import Histograms
+from gpuodt.data.screen import Screen
 
 # The work allowed for following ties: a scan counts one, and one more for so many table cells.
 _SPARE_SCANS = 512
 _CELLS_PER_SCAN = 100_000
+_SCREENED = 24  # columns that get histograms at a node of a wide table
+# What a screen may still add up once time is out. It is a fraction of a second's work, and usually
+# finishes CART's first levels, without which nearly all of a wide table's columns would go unseen.
+_GRACE_CELLS = 2.0**25
+_LEAST_CELLS = 1 << 19  # that a node counts for
 
 
 class TooManySplits(Exception):
@@ -30,14 +37,24 @@ class _Grown(NamedTuple):
 
 
 class Cart:
-    """Grows trees by Gini or squared error. Splits that came close are kept in `proposals`."""
+    """Grows trees by Gini or squared error. Splits that came close are kept in `proposals`.
 
-    def __init__(self, bins: Histograms, min_leaf: int, out_of_time: Callable[[], bool]) -> None:
+    With a `screen`, each node looks at the columns that this picks, and not at those of `bins`.
+    """
+
+    def __init__(
+        self,
+        bins: Histograms,
+        min_leaf: int,
+        out_of_time: Callable[[], bool],
+        screen: Screen | None = None,
+    ) -> None:
         self.proposals: dict[Test, float] = {}
         self.stopped = False  # whether time ran out
         self.reached_depth = False  # whether the depth kept `to_depth` from splitting a node
-        self._bins, self._min_leaf, self._out_of_time = bins, min_leaf, out_of_time
+        self.bins, self._min_leaf, self._out_of_time = bins, min_leaf, out_of_time
         self._features = {feature.number: feature for feature in bins.features}
+        self._screen, self._grace, self._is_late = screen, _GRACE_CELLS, False
         self._rows = np.arange(bins.tallies.n_rows)
         self.histogram = bins.count(self._rows)
         self._subsets = False
@@ -66,7 +83,7 @@ class Cart:
         opened = [(self._rows, depth)]
         while len(tests) < max_splits:
             for rows, below in opened:
-                can_split = self._can_split(rows, below, self._bins.tallies.leaf(rows).is_pure)
+                can_split = self._can_split(rows, below, self.bins.tallies.leaf(rows).is_pure)
                 if can_split and (scan := self._scan(rows, None)).best:
                     heapq.heappush(leaves, (-scan.gain, next(age), scan.best[0], rows, below))
             if not leaves:
@@ -81,12 +98,21 @@ class Cart:
         if not depth or is_pure or len(rows) < 2 * self._min_leaf:
             return False
         # The root is always scanned, so that even the shortest time limit leaves some tests.
-        self.stopped = self.stopped or (len(rows) < len(self._rows) and self._out_of_time())
-        return len(rows) == len(self._rows) or not self.stopped
+        if len(rows) == len(self._rows):
+            return True
+        self._is_late = self._is_late or self._out_of_time()
+        if self._is_late:
+            self._grace -= max(self._screen.cost(rows), _LEAST_CELLS) if self._screen else math.inf
+        self.stopped = self._grace < 0
+        return not self.stopped
 
     def _scan(self, rows: NDArray[np.intp], histogram: NDArray[np.int64] | None) -> Scan:
-        histogram = self._bins.count(rows) if histogram is None else histogram
-        scan = Node(self._bins, rows, histogram, self._min_leaf).scan(self._subsets)
+        bins = self.bins
+        if self._screen:
+            bins, histogram = Histograms(self._screen.best(rows, _SCREENED), bins.tallies), None
+            self._features.update((feature.number, feature) for feature in bins.features)
+        histogram = bins.count(rows) if histogram is None else histogram
+        scan = Node(bins, rows, histogram, self._min_leaf).scan(self._subsets)
         for merit, test in [*scan.proposals, *((scan.gain, test) for test in scan.best[:1])]:
             self.proposals[test] = max(merit, self.proposals.get(test, 0.0))
         return scan
@@ -98,14 +124,17 @@ class Cart:
         depth: int,
         is_spare: bool,
     ) -> _Grown:
-        tallies = self._bins.tallies
+        tallies = self.bins.tallies
         cost, is_pure = tallies.leaf(rows)
         best = _Grown(np.array([cost]), frozenset(), is_pure)
         if not self._can_split(rows, depth, is_pure):
             self.reached_depth |= not is_pure and not depth
             return best
         if is_spare:
-            self._spare -= 1 + tallies.size_of(rows) * len(self._features) / _CELLS_PER_SCAN
+            cells = tallies.size_of(rows) * len(self._features)
+            self._spare -= (
+                1 + (self._screen.cost(rows) if self._screen else cells) / _CELLS_PER_SCAN
+            )
         elif (splits_left := self._splits_left - 1) < 0:
             raise TooManySplits
         else:
@@ -116,12 +145,12 @@ class Cart:
             yes = self._features[test.column].answers(test, rows)
             if (parts := np.packbits(yes ^ yes[0]).tobytes()) in seen:
                 continue
-            if seen and depth > 1 and self._spare <= 0:
+            if seen and depth > 1 and (self._spare <= 0 or (self._screen and self._is_late)):
                 break
             small, large = sorted((rows.compress(yes), rows.compress(~yes)), key=tallies.size_of)
             of_small = of_large = None
             if depth > 1 and histogram is not None and len(large) > len(histogram):
-                of_small = self._bins.count(small)
+                of_small = self.bins.count(small)
                 of_large = histogram - of_small
             one = self._grow(small, of_small, depth - 1, is_spare or bool(seen))
             other = self._grow(large, of_large, depth - 1, is_spare or bool(seen))

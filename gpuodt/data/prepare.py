@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,16 @@ from gpuodt.data.encoding import learn
 from gpuodt.data.features import Feature, Question, pack_answers, without_copies
 from gpuodt.data.guide import Guide, Target
 from gpuodt.data.labels import Labels, read_labels
-from gpuodt.data.ranks import Questions, axes_of, rank
+from gpuodt.data.ranks import Questions, Ranks, axes_of, rank
 from gpuodt.data.restriction import Fixed
 from gpuodt.data.schema import Condition, Kind, Schema
-from gpuodt.data.selection import Wanted, ranks_serve, select, select_subsets
+from gpuodt.data.selection import (
+    Wanted,
+    affords_every_threshold,
+    ranks_serve,
+    select,
+    select_subsets,
+)
 from gpuodt.data.table import Table, is_sparse, numeric_matrix
 from gpuodt.data.tallies import Tallies, Weighing
 
@@ -112,7 +118,9 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: Wanted) -> Prepare
     varied = [feature for feature in every if not feature.is_constant]
     varied = restriction.among(varied) if restriction else without_copies(varied)
     wanted = replace(wanted, leaf_seconds=max(wanted.leaf_seconds, target.leaf_seconds))
-    tallies = partial(Tallies, guide, weighing, n_rows, wanted.min_leaf)
+    tallies = Tallies(guide, weighing, n_rows, wanted.min_leaf)
+    if wanted.max_thresholds == "auto" and affords_every_threshold(varied, tallies, wanted):
+        wanted = replace(wanted, max_thresholds=None)
     if ranks_serve(varied, wanted):
         tests, words = select_subsets(varied, tallies, wanted)
         axes = axes_of(varied, tests)
@@ -121,7 +129,7 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: Wanted) -> Prepare
         else:
             ranks = rank(axes, n_rows, None, 1)
         return Prepared(schema, _NO_CLASSES, ranks, words, Questions(axes, ranks.first_cut))
-    tests, words = select(varied, tallies(), wanted)
+    tests, words = select(varied, tallies, wanted)
     features = {feature.number: feature for feature in varied}
     questions: list[Question | Fixed] = [features[test.column].question(test) for test in tests]
     if restriction:
@@ -130,12 +138,35 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: Wanted) -> Prepare
             questions += root.questions(every[root.column]) * (root.column in features)
         elif root and (feature := features.get(root.column)):
             # The column may be of so little use that none of its tests was chosen.
-            more = select([feature], tallies(), replace(wanted, max_depth=wanted.max_depth and 1))
+            more = select([feature], tallies, replace(wanted, max_depth=wanted.max_depth and 1))
             questions += [feature.question(test) for test in more.tests if test not in tests]
         tests = [question.test for question in questions]
         target = _OfKinds(target, restriction.kinds_of(questions))
     bits = target.pack(pack_answers(features, tests, n_rows), len(tests))
     return Prepared(schema, _NO_CLASSES, bits, words, questions)
+
+
+def with_chosen_cuts(
+    prepared: Prepared, target: Target | None, wanted: Wanted, kept: Iterable[int]
+) -> Prepared:
+    """The table behind `Ranks` as bitsets of chosen cuts, among which are the cuts `kept`.
+
+    `target` is None if the ranks have their classes.
+    """
+    ranks, cuts = prepared.bits, prepared.questions
+    assert isinstance(ranks, Ranks)
+    assert isinstance(cuts, Questions)
+    if target is None:
+        assert ranks.labels is not None
+        target = _Classes(Labels(prepared.classes, ranks.labels))
+    varied, guide = cuts.features(ranks), target.guide
+    tallies = Tallies(guide, Weighing.of(guide.weights), ranks.n_rows, wanted.min_leaf)
+    chosen, words = select(varied, tallies, wanted)
+    tests = sorted({*chosen, *map(cuts.test, kept)})
+    features = {feature.number: feature for feature in varied}
+    questions: list[Question | Fixed] = [features[test.column].question(test) for test in tests]
+    bits = target.pack(pack_answers(features, tests, ranks.n_rows), len(tests))
+    return replace(prepared, bits=bits, words=words, questions=questions)
 
 
 def prepare_packed(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,25 +105,52 @@ class Axis(NamedTuple):
 
 
 class Questions:
-    """What each cut asks, by its number from 0. It keeps the columns' distinct values only."""
+    """What each cut asks, by its number from 0. Of an ordered column it keeps each value once."""
 
     def __init__(self, axes: list[Axis], first_cut: NDArray[np.int32]) -> None:
         self._first_cut = first_cut
-        self._axes = [
-            Axis(Feature(f.number, f.column, f.values[:0].copy(), f.distinct), test)
-            for f, test in axes
-        ]
+        self._axes = [Axis(_without_rows(feature), test) for feature, test in axes]
+
+    def features(self, ranks: Ranks) -> list[Feature]:
+        """The columns that `ranks` were made from, whole again."""
+        features = {}
+        for at, (feature, test) in enumerate(self._axes):
+            if feature.ordered:
+                parts = feature.distinct, feature.values
+                values = np.concatenate(parts[::-1] if test.missing else parts)
+                feature = replace(feature, values=values[ranks.ranks[at] - self._first_cut[at]])
+            features[feature.number] = feature
+        return list(features.values())
+
+    def test(self, number: int) -> Test:
+        """A test that parts the rows as the cut does."""
+        return self._find(number)[1]
 
     def condition(self, number: int) -> tuple[Condition, bool]:
         """The cut in a reader's terms, and whether that negates it."""
+        feature, test, is_negated = self._find(number)
+        condition, negates = feature.question(test).condition()
+        return condition, negates != is_negated
+
+    def _find(self, number: int) -> tuple[Feature, Test, bool]:
+        """The cut's column and test, and whether the cut gives the opposite answers."""
         at = int(self._first_cut.searchsorted(number + 1, "right")) - 1
         feature, test = self._axes[at]
         if not feature.ordered:
-            return feature.question(test).condition()
+            return feature, test, False
         position = number + 1 - int(self._first_cut[at]) - test.missing
         if position == feature.n_values - 1:
-            return feature.question(Test(feature.number, missing=True)).condition()[0], True
-        return feature.question(test._replace(position=position)).condition()
+            return feature, Test(feature.number, missing=True), True
+        return feature, test._replace(position=position), False
+
+
+def _without_rows(feature: Feature) -> Feature:
+    """An ordered column is left with one missing value, if it has any. Ranks hold the rest."""
+    if not feature.ordered:
+        return feature
+    values = feature.values
+    missing = values[is_missing(values)] if feature.column.has_missing else values[:0]
+    return Feature(feature.number, feature.column, missing[:1].copy(), feature.distinct)
 
 
 def axes_of(features: list[Feature], of_categories: list[Test]) -> list[Axis]:

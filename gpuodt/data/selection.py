@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import MAX_TESTS
-from gpuodt.data.budget import Effort, auto_size
+from gpuodt.data.budget import (
+    EVERY_THRESHOLD_BUDGETS,
+    Effort,
+    affords_bitsets,
+    affords_ranks,
+    auto_size,
+)
 from gpuodt.data.candidates import SINGLE_LEVELS, candidates
 from gpuodt.data.cart import Cart, TooManySplits
 from gpuodt.data.features import Feature, Test
@@ -21,6 +27,7 @@ from gpuodt.data.gini import subset_test
 from gpuodt.data.histograms import Histograms
 from gpuodt.data.restriction import Restriction
 from gpuodt.data.schema import OTHER
+from gpuodt.data.screen import Screen, is_wide
 from gpuodt.data.tallies import Tallies
 
 MIN_CHOSEN_TESTS = 16
@@ -28,6 +35,8 @@ ALL_SUBSETS_UP_TO = 5  # levels
 
 # With no more tests than either of these, a bitset for each is faster than ranks.
 _FEW_TESTS, _FEW_TESTS_A_COLUMN = 256, 16
+
+_SCREENED = 128  # columns of a wide table that get a spread of cuts for their gain at the root
 
 _FULL_CART_DEPTH = 6  # past it, a budget of leaves decides where CART grows
 _MAX_CART_DEPTH = 256  # keeps the recursion within Python's stack
@@ -46,11 +55,21 @@ class Wanted:
     # Why `Ranks` cannot serve, as the start of a sentence; empty if they can, None if not asked.
     needs_bitsets: str | None = None
     restriction: Restriction | None = None  # if given, the bitsets are `pack_groups`'
+    memory_limit: int | None = None  # of the search, in bytes
+    # A checkpoint resumes only over the same tests. So these depend neither on the clock nor on a
+    # screen, which stored checkpoints were made without.
+    resumable: bool = False
 
 
 class Selection(NamedTuple):
     tests: list[Test]  # sorted
     words: str  # which tests these are, for the scope of the proof; empty if none could matter
+
+
+class _Grown(NamedTuple):
+    cart: Cart
+    tests: list[Test]  # its own, on the ordered columns and then on all columns
+    words: str  # which these are
 
 
 def select(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selection:
@@ -63,7 +82,11 @@ def select(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selecti
         and tallies.leaf(np.arange(tallies.n_rows)).is_pure
     ):
         return Selection([], "")
-    weights = tallies.weights
+    weights, limit = tallies.weights, wanted.max_thresholds
+    out_of_time = bool if wanted.resumable else wanted.out_of_time
+    grown = None
+    if limit == "auto" and not wanted.resumable and _needs_screen(features, tallies):
+        features, grown = _screened(features, tallies, wanted)
     tests = {Test(f.number, missing=True) for f in features if f.column.has_missing}
     tests.update(test for f in features if f.n_values <= 2 for test in _every_test(f, weights))
     rich = [f for f in features if f.n_values > 2]
@@ -71,12 +94,11 @@ def select(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selecti
     size = auto_size(tallies.size, tallies.n_outputs, wanted.max_depth, wanted.min_leaf, effort)
     room = max(size - len(tests), MIN_CHOSEN_TESTS)
 
-    limit = wanted.max_thresholds
     cuts = limit if isinstance(limit, int) else sys.maxsize
     complete = [f for f in rich if f.n_values <= (cuts + 1 if f.ordered else ALL_SUBSETS_UP_TO)]
     if limit != "auto":
         _refuse_too_many(rich, cuts, limit, wanted.needs_bitsets)
-    elif sum(map(_count_tests, complete)) > (room if len(complete) == len(rich) else room // 2):
+    elif grown or sum(map(_count_tests, complete)) > room // (1 + (len(complete) < len(rich))):
         complete = []
     tests.update(test for feature in complete for test in _every_test(feature, weights))
     done = {feature.number for feature in complete}
@@ -85,10 +107,16 @@ def select(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selecti
     chosen = f"at most {limit} cuts a column"
     if rest:
         bins = Histograms(features, tallies)
-        cart = Cart(bins, wanted.min_leaf, wanted.out_of_time)
-        own, whose = _cart_tests(cart, features, wanted, MAX_TESTS - len(tests) - room)
+        cart, own, whose = grown or _grow_cart(
+            Cart(bins, wanted.min_leaf, out_of_time),
+            features,
+            wanted,
+            MAX_TESTS - len(tests) - room,
+        )
         if limit == "auto":
-            room = MIN_CHOSEN_TESTS if cart.stopped else room - sum(map(_count_tests, complete))
+            room -= sum(map(_count_tests, complete))
+            if cart.stopped and not grown:
+                room = MIN_CHOSEN_TESTS  # packing more would take as long as reading the table did
             _fill(tests, own, candidates(cart, bins, rest, room // 2, room), rest, room)
             seen = "targets" if tallies.labels is None else "labels"
             chosen = f"cuts chosen with the {seen} in view, {whose}"
@@ -99,6 +127,54 @@ def select(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selecti
     return Selection(sorted(tests), _describe(features, list(rest.values()), chosen))
 
 
+def _needs_screen(features: list[Feature], tallies: Tallies) -> bool:
+    return is_wide([feature for feature in features if feature.n_values > 2], tallies.n_rows)
+
+
+def _screened(
+    features: list[Feature], tallies: Tallies, wanted: Wanted
+) -> tuple[list[Feature], _Grown]:
+    """The columns of a wide table that get tests, and the CART over all columns that chose them."""
+    screen = Screen(features, tallies, wanted.min_leaf)
+    first = screen.best(np.arange(tallies.n_rows), _SCREENED)
+    cart = Cart(Histograms(first, tallies), wanted.min_leaf, wanted.out_of_time, screen)
+    grown = _grow_cart(cart, features, wanted, MAX_TESTS // 2)
+    kept = {feature.number for feature in first}
+    kept.update(test.column for test in (*cart.proposals, *grown.tests))
+    return [f for f in features if f.number in kept or f.n_values == 2], grown
+
+
+def affords_every_threshold(features: list[Feature], tallies: Tallies, wanted: Wanted) -> bool:
+    """Whether "auto" stands for every threshold. Only the size of the problem decides that."""
+    limits = [wanted.max_depth, wanted.max_leaves and wanted.max_leaves - 1]
+    depth = min((limit for limit in limits if limit is not None), default=0)
+    if wanted.needs_bitsets != "" or depth not in EVERY_THRESHOLD_BUDGETS:
+        return False
+    if not any(feature.ordered and feature.n_values > 2 for feature in features):
+        return False
+    cuts = []
+    for feature in features:
+        if feature.ordered:
+            has_missing = feature.column.has_missing
+            cuts += [feature.n_values - 1 + has_missing] * (1 + has_missing)
+        else:
+            cuts += [1] * _most_subsets(feature)
+    if ranks_serve(features, replace(wanted, max_thresholds=None)):
+        # The tests of categories are chosen as if for bitsets, and so within their limit.
+        fits = sum(map(_most_subsets, (f for f in features if not f.ordered))) <= MAX_TESTS // 2
+        return fits and affords_ranks(cuts, tallies, depth, wanted.memory_limit)
+    return sum(cuts) <= MAX_TESTS and affords_bitsets(
+        sum(cuts), tallies, depth, wanted.min_leaf, wanted.memory_limit
+    )
+
+
+def _most_subsets(feature: Feature) -> int:
+    """About the most tests that a column of categories gets beside every threshold."""
+    if feature.n_values <= ALL_SUBSETS_UP_TO:
+        return max(_count_tests(feature) + feature.column.has_missing, 1)
+    return min(3 * feature.n_values, 2 * SINGLE_LEVELS) * (1 + feature.column.has_missing)
+
+
 def ranks_serve(features: list[Feature], wanted: Wanted) -> bool:
     """Whether to search every threshold without a bitset for each."""
     if wanted.max_thresholds is not None or wanted.needs_bitsets != "" or wanted.max_depth == 0:
@@ -107,9 +183,7 @@ def ranks_serve(features: list[Feature], wanted: Wanted) -> bool:
     return n_tests > min(max(_FEW_TESTS, _FEW_TESTS_A_COLUMN * len(features)), MAX_TESTS // 2)
 
 
-def select_subsets(
-    features: list[Feature], tallies: Callable[[], Tallies], wanted: Wanted
-) -> Selection:
+def select_subsets(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selection:
     """The tests of categories that go beside every threshold of the other columns."""
     categories = {feature.number: feature for feature in features if not feature.ordered}
     partial = [f for f in categories.values() if f.n_values > ALL_SUBSETS_UP_TO]
@@ -117,7 +191,7 @@ def select_subsets(
     if categories:
         # Subsets are chosen where CART goes, so the ordered columns take part.
         among = features if partial else list(categories.values())
-        tests = select(among, tallies(), replace(wanted, max_thresholds=1)).tests
+        tests = select(among, tallies, replace(wanted, max_thresholds=1)).tests
     tests = [test for test in tests if test.column in categories]
     return Selection(tests, _describe(features, partial, ""))
 
@@ -171,10 +245,7 @@ def _refuse_too_many(rich: list[Feature], cuts: int, limit: object, obstacle: st
         )
 
 
-def _cart_tests(
-    cart: Cart, features: list[Feature], wanted: Wanted, room: int
-) -> tuple[list[Test], str]:
-    """CART's tests on the ordered columns, then on all columns; and words for them."""
+def _grow_cart(cart: Cart, features: list[Feature], wanted: Wanted, room: int) -> _Grown:
     variants = sorted({not feature.ordered for feature in features})
     sides = 1 + any(feature.column.has_missing for feature in features)
     max_splits = max(min(room // (len(variants) * sides), MAX_TESTS // 4), 1)
@@ -194,7 +265,7 @@ def _cart_tests(
                 reach = min(reach - 1, max_splits.bit_length() - 1)
         if reach != enough and cart.reached_depth and subsets == variants[0]:
             whose = f"CART's down to depth {reach} among them"
-    return tests, "as far as time allowed" if cart.stopped else whose
+    return _Grown(cart, tests, "as far as time allowed" if cart.stopped else whose)
 
 
 def _fill(

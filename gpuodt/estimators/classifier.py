@@ -41,14 +41,15 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
     split_penalty : float, default=0
         Added to the objective for each split, in its units: for errors, in rows of weight 1.
     max_thresholds : "auto", int or None, default="auto"
-        The candidate cuts on each numeric column. "auto" sizes them to the depth and the table,
-        and includes CART's own. None is every cut.
+        The candidate cuts on each numeric column. None is every cut. So is "auto" where the depth
+        and the size of the table allow; elsewhere it chooses cuts, CART's own among them.
     constraints : list or None, default=None
         Requirements that the tree must meet, from `gpuodt.constraints`.
     strategy : {"auto", "dfs", "best_first", "lds"}, default="auto"
         The order of the search. All reach the same optimum.
     time_limit : float or None, default=600
-        Seconds for the whole fit, after which the best tree so far is kept.
+        Seconds for the whole fit, after which the best tree so far is kept, with a
+        `ConvergenceWarning`.
     memory_limit : "auto", int or str, default="auto"
         Bytes, or text such as "2GB", for the search's cache and frontier.
     checkpoint : path or None, default=None

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpuodt.estimators.base import TreeClassifier
+from gpuodt.estimators.convergence import warn_if_unproven
 from gpuodt.estimators.greedy import search_settings
 from gpuodt.estimators.parameters import _is_integer, _wrong
 from gpuodt.estimators.training import open_rows
@@ -134,4 +135,5 @@ class CPTreeClassifier(TreeClassifier):
         self._adopt(tree, result)
         if result.status == "interrupted":
             raise KeyboardInterrupt
+        warn_if_unproven(result, self.time_limit)
         return self

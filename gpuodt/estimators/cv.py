@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,14 +14,20 @@ from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.base import TreeClassifier
 from gpuodt.estimators.classifier import OptimalTreeClassifier
 from gpuodt.estimators.client import SharesClient
-from gpuodt.estimators.folds import Folds
+from gpuodt.estimators.convergence import explain, warn
+from gpuodt.estimators.folds import Folds, Rows, Trial
 from gpuodt.estimators.parameters import read_settings
 from gpuodt.search.request import Means
+from gpuodt.search.result import Result
 
 _LAST_MOMENT = 1e-3  # seconds: what a search gets once the time is up
+_AFTER_CTRL_C = 1.0  # seconds for the tree on all rows
 
-# For one depth and fold: the held-out score and the state of the proof at 1, 2, ... leaves.
-_Trial = list[tuple[float, bool]]
+_Trials = dict[int | None, list[list[Trial]]]  # by depth, fold and size
+
+
+class _NoScore(ValueError):
+    """The scorer judged none of the folds."""
 
 
 class OptimalTreeClassifierCV(SharesClient, TreeClassifier):
@@ -42,7 +49,8 @@ class OptimalTreeClassifierCV(SharesClient, TreeClassifier):
         The largest size that is tried.
     time_limit : float or None, default=600
         Seconds for the whole fit. Each search gets an equal share of what is left, and the
-        greatest depths are left out if that is too little to start them.
+        greatest depths are left out if that is too little to start them. A depth left out, or a
+        tree unproven, gives a `ConvergenceWarning`.
     objective, class_weight, cost_matrix, min_samples_leaf, split_penalty, max_thresholds, \
 strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.
@@ -59,7 +67,8 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         An entry for each pair, in `GridSearchCV`'s spelling. `all_optimal` says whether the trees
         of all folds were proven.
     tree_, result_, classes_, n_features_in_, feature_names_in_
-        Those of `best_estimator_`, except that `result_.seconds` covers the whole fit.
+        Those of `best_estimator_`, except that `result_.seconds` and `result_.status` cover the
+        whole fit: it is "optimal" only if every depth was tried and every fold's trees were proven.
     """
 
     def __init__(
@@ -109,40 +118,80 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         """Choose the depth and size, then fit.
 
         `groups` goes to the splitter. `sample_weight` weighs the rows in fits and scores alike.
+
+        On Ctrl-C, once a fold has been scored, the best pair so far gets a second to be fitted on
+        all rows. That model is kept, with the status "interrupted", and KeyboardInterrupt is
+        raised.
         """
         problem, means, *_ = read_settings(self._model(), self._clock, started=self._clock())
         folds = Folds(self._model(), X, y, sample_weight, self.scoring)
         splits = folds.split(self.cv, groups)
         depths = [*range(1, problem.max_depth or 0), problem.max_depth]
 
-        trials: dict[int | None, list[_Trial]] = {}
+        trials: _Trials = {}
+        fits: list[OptimalTreeClassifier] = []
+
+        def fit_best(time_limit: float | None) -> None:
+            fits.append(self._model(**self._choose(trials)[1], time_limit=time_limit))
+            fits[-1]._search(folds.X, y, sample_weight)
+
+        try:
+            self._try_depths(trials, depths, folds, splits, means)
+            fit_best(_share(means, 1))
+        except KeyboardInterrupt:
+            if trials and not (fits and hasattr(fits[-1], "tree_")):
+                with suppress(InfeasibleError, NoTreeFoundError, _NoScore):
+                    fit_best(_AFTER_CTRL_C)
+            if fits and hasattr(fits[-1], "tree_"):
+                self._keep(fits[-1], trials, "interrupted", means)
+            raise
+        model, dropped = fits[-1], [depth for depth in depths if depth not in trials]
+        statuses = [model.result_.status, *["time_limit"] * len(dropped)]
+        statuses += [trial.status for trial in _unproven(trials)]
+        status = next((each for each in statuses if each != "optimal"), "optimal")
+        self._keep(model, trials, status, means)
+        if status != "optimal":
+            warn(_shortfall(status, self.time_limit, dropped, trials, model.result_), stacklevel=3)
+        return self
+
+    def _try_depths(
+        self,
+        trials: _Trials,
+        depths: list[int | None],
+        folds: Folds,
+        splits: list[tuple[Rows, Rows]],
+        means: Means,
+    ) -> None:
+        """Fill `trials` so that whenever Ctrl-C comes, all its depths have the same folds."""
         searches_left = len(depths) * len(splits) + 1
         for depth in depths:
-            began, trials[depth] = self._clock(), []
+            began, scored = self._clock(), []
             for train, test in splits:
                 model = self._model(max_depth=depth, time_limit=_share(means, searches_left))
-                trials[depth].append(folds.try_sizes(model, train, test))
+                scored.append(folds.try_sizes(model, train, test))
                 searches_left -= 1
+                if depth == depths[0] or len(scored) == len(splits):
+                    trials[depth] = scored
             # Even a search that is out of time takes some, and a deeper one takes no less.
             if self._clock() - began > (_share(means, 1) or math.inf):
                 break
 
+    def _choose(self, trials: _Trials) -> tuple[dict[str, Any], dict[str, Any], float]:
+        """The table of scores, and the best pair with its own."""
         results = _tabulate(trials)
         best = int(results["rank_test_score"].argmin())
-        if results["mean_test_score"][best] == -math.inf:
+        score = float(results["mean_test_score"][best])
+        if score == -math.inf:
             raise _no_size(self.constraints, results["all_optimal"].all())
-        chosen = results["params"][best]
-        model = self._model(**chosen, time_limit=_share(means, 1))
-        try:
-            model.fit(folds.X, y, sample_weight)
-        finally:
-            if hasattr(model, "tree_"):  # also after Ctrl-C in this last search
-                self.best_estimator_ = model.set_params(time_limit=self.time_limit)
-                self.best_params_, self.cv_results_ = chosen, results
-                self.best_score_ = float(results["mean_test_score"][best])
-                seconds = self._clock() - means.started
-                self._adopt(model.tree_, replace(model.result_, seconds=seconds))
-        return self
+        return results, results["params"][best], score
+
+    def _keep(
+        self, model: OptimalTreeClassifier, trials: _Trials, status: str, means: Means
+    ) -> None:
+        self.cv_results_, self.best_params_, self.best_score_ = self._choose(trials)
+        self.best_estimator_ = model.set_params(time_limit=self.time_limit)
+        seconds = self._clock() - means.started
+        self._adopt(model.tree_, replace(model.result_, status=status, seconds=seconds))
 
     def _model(self, **changes: Any) -> OptimalTreeClassifier:
         parameters = self.get_params(deep=False) | changes
@@ -151,6 +200,32 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         if "_clock" in vars(self):
             model._clock = self._clock
         return model
+
+
+def _unproven(trials: _Trials) -> list[Trial]:
+    sizes = (trial for folds in trials.values() for fold in folds for trial in fold)
+    return [trial for trial in sizes if trial.status != "optimal"]
+
+
+def _shortfall(
+    status: str, time_limit: float | None, dropped: list[int | None], trials: _Trials, last: Result
+) -> str:
+    """What was left undone, and what to change."""
+    cause, advice = explain(status, time_limit, "lower max_depth, cv or max_thresholds")
+    sentences = [f"Cross-validation ended without a proof: {cause}."]
+    if len(dropped) == 1:
+        sentences.append(f"Depth {dropped[0]} was not tried.")
+    elif dropped:
+        sentences.append(f"Depths {dropped[0]} to {dropped[-1]} were not tried.")
+    for depth, folds in trials.items():
+        if gaps := [trial.gap for trial in _unproven({depth: folds})]:
+            count = sum(any(trial.status != "optimal" for trial in fold) for fold in folds)
+            sentences.append(
+                f"At {'any depth' if depth is None else f'depth {depth}'}, {count} of "
+                f"{len(folds)} folds are unproven, with a gap of up to {max(gaps):,.10g}."
+            )
+    sentences.append(f"The tree of the chosen size has a gap of {last.gap:,.10g} on all rows.")
+    return " ".join([*sentences, advice])
 
 
 def _no_size(constraints: Any, is_proven: bool) -> Exception:
@@ -166,7 +241,7 @@ def _share(means: Means, searches_left: int) -> float | None:
     return max((means.started + means.time_limit - means.clock()) / searches_left, _LAST_MOMENT)
 
 
-def _tabulate(trials: dict[int | None, list[_Trial]]) -> dict[str, Any]:
+def _tabulate(trials: _Trials) -> dict[str, Any]:
     """One entry per depth and size, ordered by size and then depth: the order of preference."""
     pairs = [
         (leaves, depth)
@@ -177,14 +252,12 @@ def _tabulate(trials: dict[int | None, list[_Trial]]) -> dict[str, Any]:
     ]
     pairs.sort()
     # A frontier ends where more leaves cannot help, so its last tree stands for larger sizes.
-    cells = np.array(
-        [[fold[min(n, len(fold)) - 1] for fold in trials[depth]] for n, depth in pairs]
-    )
-    scores = cells[:, :, 0]
+    cells = [[fold[min(n, len(fold)) - 1] for fold in trials[depth]] for n, depth in pairs]
+    scores = np.array([[trial.score for trial in pair] for pair in cells], np.float64)
     # A fold that the scorer cannot judge, such as one class under ROC AUC, favours no pair.
     judged = scores[:, ~np.isnan(scores).any(axis=0)]
     if not judged.size:
-        raise ValueError("The scorer gave NaN on every fold. Choose another `scoring` or `cv`.")
+        raise _NoScore("The scorer gave NaN on every fold. Choose another `scoring` or `cv`.")
     mean = judged.mean(axis=1)
     with np.errstate(invalid="ignore"):  # a size with no feasible tree scores minus infinity
         spread = judged.std(axis=1)
@@ -197,5 +270,5 @@ def _tabulate(trials: dict[int | None, list[_Trial]]) -> dict[str, Any]:
         "mean_test_score": mean,
         "std_test_score": spread,
         "rank_test_score": 1 + (rounded[None, :] > rounded[:, None]).sum(axis=1),
-        "all_optimal": cells[:, :, 1].all(axis=1),
+        "all_optimal": np.array([all(t.status == "optimal" for t in pair) for pair in cells]),
     }

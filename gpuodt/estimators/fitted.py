@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
+from gpuodt.search.result import Result, claim
 from gpuodt.tree import Tree, python, sql, text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from scipy.sparse import csr_matrix
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-    from gpuodt.search.result import Result
 
 
 class FittedTreeMixin:
@@ -70,6 +69,8 @@ class FittedTreeMixin:
     def plot(self, ax: Axes | None = None, *, max_depth: int | None = None) -> Axes:
         """Draw the tree, with each node's row count and a bar for its classes or its value.
 
+        A line below it says what is proven.
+
         Parameters
         ----------
         ax : matplotlib Axes, optional
@@ -79,7 +80,7 @@ class FittedTreeMixin:
         """
         from gpuodt.tree.plot import plot
 
-        return plot(self._fitted_tree(), ax, max_depth)
+        return plot(self._fitted_tree(), ax, max_depth, footnote=claim(self.result_))
 
     def to_dot(self, *, max_depth: int | None = None) -> str:
         """The tree as Graphviz source, down to `max_depth` if that is given."""
@@ -118,8 +119,9 @@ class FittedTreeMixin:
 
     def _tree_html(self) -> str:
         result = self.result_
-        proof = "proven optimal" if result.optimal else f"{result.status}, gap {result.gap:g}"
-        return text.to_html(self.tree_, f"{self!r}: objective {result.objective:g}, {proof}")
+        return text.to_html(
+            self.tree_, f"{self!r}: objective {result.objective:g}, {claim(result)}"
+        )
 
     @property
     def _repr_html_(self) -> Any:

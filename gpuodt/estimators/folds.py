@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,25 @@ from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.classification import metric_of, weigh
 from gpuodt.estimators.classifier import OptimalTreeClassifier
 from gpuodt.estimators.costs import read_class_weight, read_cost_matrix
+from gpuodt.estimators.frontier import status_of
 from gpuodt.estimators.inputs import read_weights
 from gpuodt.estimators.own import Own, on_rows
-from gpuodt.estimators.training import open_rows
+from gpuodt.estimators.training import NoTree, open_rows
 from gpuodt.objectives import Metric, RowFunction
 
 Rows = NDArray[np.intp]
-NO_TREE = (-np.inf, True)  # the score of a size at which the constraints cannot be met
+
+
+class Trial(NamedTuple):
+    """The best tree of one fold, depth and size."""
+
+    score: float  # on the held-out rows; minus infinity if no tree met the constraints
+    status: str
+    gap: float
+
+    @classmethod
+    def without_tree(cls, why: NoTree) -> Trial:
+        return cls(-np.inf, status_of(why), 0.0 if why is NoTree.INFEASIBLE else np.inf)
 
 
 class Folds:
@@ -77,10 +89,8 @@ class Folds:
     def _weighty(self, rows: Rows) -> Rows:
         return rows if self._weights is None else rows[self._weights[rows] > 0]
 
-    def try_sizes(
-        self, model: OptimalTreeClassifier, train: Rows, test: Rows
-    ) -> list[tuple[float, bool]]:
-        """The held-out score and the state of the proof at 1, 2, ... leaves. Changes `model`."""
+    def try_sizes(self, model: OptimalTreeClassifier, train: Rows, test: Rows) -> list[Trial]:
+        """The trees with at most 1, 2, ... leaves. Changes `model`."""
         model.set_params(**self._by_label)
         objective = model.objective
         if callable(objective) and not isinstance(objective, type):
@@ -89,14 +99,18 @@ class Folds:
             model.set_params(objective=on_rows(objective, train, len(self._y)))
         rows = take_rows(self.X, train), self._y[train]
         try:
-            frontier = model.size_frontier(*rows, **self._of(train))
+            sizes = model._sizes(*rows, self._of(train).get("sample_weight"))
         except InfeasibleError:
-            return [NO_TREE]
+            sizes = [NoTree.INFEASIBLE]
         except NoTreeFoundError:
-            return [(-np.inf, False)]
+            sizes = [NoTree.NOT_FOUND]
         held_out, weights = (take_rows(self.X, test), self._y[test]), self._of(test)
-        scores = [(self._scorer(m, *held_out, **weights), m.result_.optimal) for m in frontier]
-        return [NO_TREE] * (frontier.n_leaves[0] - 1) + scores
+        return [
+            Trial.without_tree(m)
+            if isinstance(m, NoTree)
+            else Trial(self._scorer(m, *held_out, **weights), m.result_.status, m.result_.gap)
+            for m in sizes
+        ]
 
     def _of(self, rows: Rows) -> dict[str, Any]:
         return {} if self._weights is None else {"sample_weight": self._weights[rows]}

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuodt.data.labels import read_labels
 from gpuodt.estimators.classification import ClassTask, classification_task
 from gpuodt.estimators.classifier import OptimalTreeClassifier
+from gpuodt.estimators.convergence import warn_if_unproven
 from gpuodt.estimators.inputs import read_weights
 from gpuodt.estimators.least_weight import read_least_weight
 from gpuodt.estimators.parameters import (
@@ -159,7 +160,7 @@ class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
             Numbers from 0. A row of weight 0 is left out.
         """
         single = self._single_tree()
-        settings = read_settings(single, self._clock, started=self._clock())
+        settings = read_settings(single, self._clock, started=self._clock(), use="forest")
         options = self._options(settings)
         X, table = open_rows(X)
         task = classification_task(single, y, sample_weight, table.shape[0])
@@ -175,6 +176,7 @@ class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
         self._adopt(trees, weights, result)
         if result.status == "interrupted":
             raise KeyboardInterrupt
+        warn_if_unproven(result, self.time_limit, subject="The forest", limit="max_estimators")
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
@@ -293,7 +295,7 @@ def _train(
     deeper = replace(problem, max_depth=depth + 1) if depth and depth < 5 else problem
     if options.least_weight:
         task.objective.leaf_seconds = OwnSums.leaf_seconds
-    wanted = settings._replace(problem=deeper, needs_bitsets="A forest")
+    wanted = settings._replace(problem=deeper)
     prepared = prepare_task(X, table, task, wanted).prepared
     bits = prepared.bits
     problem = settings.for_rows(bits.n_rows)

@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuodt.estimators.convergence import SMALLER_SEARCH, explain, warn
+from gpuodt.estimators.training import NoTree
+from gpuodt.search.result import Result
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -57,3 +61,28 @@ class SizeFrontier(Sequence["OptimalTree"]):
             ax.set_ylim(bottom=0)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         return ax
+
+
+def status_of(size: Result | NoTree) -> str:
+    """How the search of one size ended. To show that it has no tree is a proof too."""
+    if isinstance(size, NoTree):
+        return "optimal" if size is NoTree.INFEASIBLE else "time_limit"
+    return size.status
+
+
+def warn_of_sizes(sizes: Sequence[Result | NoTree], time_limit: float | None) -> None:
+    """Warn once if some of the searches with 1, 2, ... leaves ended without a proof."""
+    unproven = {n: size for n, size in enumerate(sizes, 1) if status_of(size) != "optimal"}
+    if not unproven:
+        return
+    first = min(unproven)
+    cause, advice = explain(status_of(unproven[first]), time_limit, SMALLER_SEARCH)
+    gaps = [size.gap for size in unproven.values() if isinstance(size, Result)]
+    found = [f"The greatest gap is {max(gaps):,.10g}."] if gaps else []
+    if len(gaps) < len(unproven):
+        found.append("Sizes for which no tree was found are left out, though they may have one.")
+    warn(
+        f"The frontier is not proven optimal at {len(unproven):,} of its {len(sizes):,} sizes, the "
+        f"least of them {first:,}: {cause}. {' '.join(found)} {advice}",
+        stacklevel=4,
+    )

@@ -10,11 +10,14 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from gpuodt import search
+from gpuodt.data.ranks import Ranks
 from gpuodt.estimators.base import TreeEstimator
 from gpuodt.estimators.client import SharesClient
-from gpuodt.estimators.frontier import SizeFrontier
-from gpuodt.estimators.parameters import Settings, has_constraints, read_settings
-from gpuodt.estimators.training import Training, open_rows
+from gpuodt.estimators.convergence import warn_if_unproven
+from gpuodt.estimators.frontier import SizeFrontier, warn_of_sizes
+from gpuodt.estimators.obstacles import Use, has_constraints
+from gpuodt.estimators.parameters import Settings, read_settings
+from gpuodt.estimators.training import NoTree, Training, open_rows
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Solution
 
@@ -42,6 +45,7 @@ class Posed(NamedTuple):
 class _Memory(NamedTuple):
     training: Training
     parameters: dict[str, Any]  # those of `_objective_parameters`, as they were
+    tests: list[int]  # of the fitted tree
 
 
 class OptimalTree(SharesClient, TreeEstimator):
@@ -103,13 +107,17 @@ class OptimalTree(SharesClient, TreeEstimator):
         names = [table.name(column) for column in range(table.shape[1])]
         requirements = Requirements(() if self.constraints is None else self.constraints, names)
         settings = settings._replace(
-            needs_bitsets=settings.needs_bitsets or "This query",
-            restriction=requirements.restriction,
-            least_leaf=requirements.min_leaf,
+            restriction=requirements.restriction, least_leaf=requirements.min_leaf
         )
         return QueryTraining.of(self._prepare(X, y, sample_weight, settings), requirements, X)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        self._search(X, y, sample_weight)
+        warn_if_unproven(self.result_, self.time_limit, stacklevel=4)
+        return self
+
+    def _search(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Fit, and leave it to the caller to tell of a missing proof."""
         settings = read_settings(self, self._clock, started=self._clock())
         training = self._train(X, y, sample_weight, settings)
         problem, interrupted = settings.for_rows(training.n_rows), False
@@ -120,10 +128,10 @@ class OptimalTree(SharesClient, TreeEstimator):
         self._conclude(training, problem, settings.means, solution)
         names = ("constraints", *self._objective_parameters)
         parameters = {name: getattr(self, name) for name in names}
-        self._memory = _Memory(training, parameters)
+        tests = solution.nodes.test
+        self._memory = _Memory(training, parameters, tests[tests >= 0].tolist())
         if interrupted:
             raise KeyboardInterrupt
-        return self
 
     def _conclude(
         self, training: Training, problem: Problem, means: Means, solution: Solution
@@ -140,24 +148,33 @@ class OptimalTree(SharesClient, TreeEstimator):
 
         The sizes run up to `max_leaf_nodes`, or to what `max_depth` allows, and end early once more
         leaves cannot help. Sizes too small for the constraints are left out. The search has its
-        own `time_limit` and uses no checkpoint. This estimator is not changed.
+        own `time_limit` and uses no checkpoint. This estimator is not changed. If some size is not
+        proven, there is a `ConvergenceWarning`.
 
         Parameters
         ----------
         X, y, sample_weight : optional
             As for `fit`. By default, the data and the tests of the last `fit`.
         """
-        settings, training = self._again(X, y, sample_weight, "size_frontier", False)
+        sizes = self._sizes(X, y, sample_weight)
+        results = [size if isinstance(size, NoTree) else size.result_ for size in sizes]
+        warn_of_sizes(results, self.time_limit)
+        return SizeFrontier([size for size in sizes if not isinstance(size, NoTree)])
+
+    def _sizes(self, X: Any, y: Any, sample_weight: Any) -> list[Self | NoTree]:
+        """The models with at most 1, 2, ... leaves."""
+        settings, training = self._again(X, y, sample_weight, "size_frontier", "sizes")
         problem = settings.for_rows(training.n_rows)
         parameters = self.get_params(deep=False) | {"checkpoint": None}
-        models = []
+        models: list[Self | NoTree] = []
         for leaves, solution in enumerate(training.solve_sizes(problem, settings.means), 1):
-            if solution is None:
+            if isinstance(solution, NoTree):
+                models.append(solution)
                 continue
             model = type(self)(**parameters | {"max_leaf_nodes": leaves})
             model._conclude(training, replace(problem, max_leaves=leaves), settings.means, solution)
             models.append(model)
-        return SizeFrontier(models)
+        return models
 
     def best_trees(
         self,
@@ -176,7 +193,8 @@ class OptimalTree(SharesClient, TreeEstimator):
         Parameters
         ----------
         X, y, sample_weight : optional
-            As for `size_frontier`.
+            As for `size_frontier`. Where "auto" gave the fit every threshold, the trees range over
+            chosen cuts and those of the fitted tree.
         k : int, optional
             The most trees.
         within : float, optional
@@ -196,7 +214,7 @@ class OptimalTree(SharesClient, TreeEstimator):
         from gpuodt.estimators.querying import QueryTraining
         from gpuodt.methods.queries.requirements import Requirements
 
-        settings, training = self._again(X, y, sample_weight, asker, True)
+        settings, training = self._again(X, y, sample_weight, asker, "query")
         if not isinstance(training, QueryTraining):
             training = QueryTraining.of(training, Requirements((), training.prepared.schema.names))
         problem = training.check(settings.for_rows(training.n_rows), settings.means, asker)
@@ -204,19 +222,22 @@ class OptimalTree(SharesClient, TreeEstimator):
         return Posed(type(self), parameters, training, problem, settings.means)
 
     def _again(
-        self, X: Any, y: Any, sample_weight: Any, asker: str, for_query: bool
+        self, X: Any, y: Any, sample_weight: Any, asker: str, use: Use
     ) -> tuple[Settings, Training]:
         """What a search besides the fit works on."""
-        settings = read_settings(self, self._clock, started=self._clock())
-        settings = settings._replace(means=replace(settings.means, checkpoint=None))
+        settings = read_settings(self, self._clock, started=self._clock(), use=use)
         if X is not None:
-            return settings, self._train(X, y, sample_weight, settings, for_query)
+            return settings, self._train(X, y, sample_weight, settings, use == "query")
         if not (y is None and sample_weight is None):
             given = "sample_weight" if y is None else "y"
             raise ValueError(f"{asker} got {given} without X. Pass both, or neither.")
-        return settings, self._recall(asker)
+        training, _, tests = self._recall(asker)
+        is_ranked = isinstance(training.prepared.bits, Ranks)
+        if is_ranked and settings.needs_bitsets and settings.max_thresholds == "auto":
+            training = training.with_chosen_cuts(settings, tests)
+        return settings, training
 
-    def _recall(self, asker: str) -> Training:
+    def _recall(self, asker: str) -> _Memory:
         self._fitted_tree()
         if self._memory is None:
             raise ValueError(
@@ -227,7 +248,7 @@ class OptimalTree(SharesClient, TreeEstimator):
             now = getattr(self, name)
             if now is not then and not (type(now) is type(then) is str and now == then):
                 raise ValueError(f"{name} has changed since the fit. Call {asker}(X, y).")
-        return self._memory.training
+        return self._memory
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in super().__getstate__().items() if key != "_memory"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -16,12 +16,12 @@ import numpy as np
 from gpuodt.data.restriction import Restriction
 from gpuodt.data.selection import Wanted
 from gpuodt.estimators.expert import tuned
+from gpuodt.estimators.obstacles import Use, obstacle
 from gpuodt.estimators.recording import Unsaved
 from gpuodt.search.request import Means, Problem
 
 # The share of the time limit after which no further tests are sought.
 _PREPARATION_SHARE = 0.75
-_RANKED_OBJECTIVES = ("error", "balanced_accuracy", "squared_error")
 _BYTES = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -47,26 +47,25 @@ class Settings(NamedTuple):
         problem, means = self.for_rows(n_rows), self.means
 
         def out_of_time() -> bool:
-            # A checkpoint can be resumed only with the same tests, so they must not depend on time.
-            if means.time_limit is None or means.checkpoint is not None:
-                return False
-            return means.clock() - means.started > _PREPARATION_SHARE * means.time_limit
+            limit = means.time_limit
+            return limit is not None and means.clock() - means.started > _PREPARATION_SHARE * limit
 
-        obstacle = self.needs_bitsets
-        if obstacle == "" and (means.checkpoint or means.client is not None):
-            obstacle = "A checkpoint" if means.checkpoint else "A client"
         return Wanted(
             self.max_thresholds,
             problem.max_depth,
             max(problem.min_leaf, min(self.least_leaf, n_rows)),
             problem.max_leaves,
             out_of_time,
-            needs_bitsets=obstacle,
+            needs_bitsets=self.needs_bitsets,
             restriction=self.restriction,
+            memory_limit=means.memory_limit,
+            resumable=means.checkpoint is not None,
         )
 
 
-def read_settings(model: Any, clock: Callable[[], float], started: float) -> Settings:
+def read_settings(
+    model: Any, clock: Callable[[], float], started: float, use: Use = "fit"
+) -> Settings:
     """Raises a ValueError that names the first parameter that is wrong."""
     refuse_unsaved(model)
     leaf = model.min_samples_leaf
@@ -95,30 +94,13 @@ def read_settings(model: Any, clock: Callable[[], float], started: float) -> Set
         started=started,
         clock=clock,
     )
+    if use != "fit":
+        means = replace(means, checkpoint=None)
     means = tuned(means, getattr(model, "expert", None))
     cuts = (
         "auto" if _is_auto(model.max_thresholds) else _count(model, "max_thresholds", 1, "'auto', ")
     )
-    return Settings(problem, means, cuts, leaf if is_share else None, _needs_bitsets(model))
-
-
-def has_constraints(model: Any) -> bool:
-    listed = model.constraints
-    return listed is not None and not (isinstance(listed, Sized) and not len(listed))
-
-
-def _needs_bitsets(model: Any) -> str | None:
-    """The parameter that keeps an optimal tree from ranked rows. Other methods never ask."""
-    if not (hasattr(model, "constraints") and hasattr(model, "fit")):
-        return None
-    if has_constraints(model):
-        return "Constraints"
-    if getattr(model, "expert", None):
-        return "The 'expert' parameter"
-    objective = getattr(model, "objective", "error")
-    if not isinstance(objective, str):
-        return f"An objective of type {type(objective).__name__}"
-    return "" if objective in _RANKED_OBJECTIVES else f"objective={objective!r}"
+    return Settings(problem, means, cuts, leaf if is_share else None, obstacle(model, use))
 
 
 def refuse_unsaved(model: Any) -> None:

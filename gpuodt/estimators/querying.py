@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from gpuodt.constraints import Fairness, LDiversity
 from gpuodt.data.bitsets import regroup
 from gpuodt.data.labels import Labels
 from gpuodt.data.ranks import Ranks
@@ -17,7 +17,7 @@ from gpuodt.data.table import open_table, take_rows
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.classification import ClassTask, MetricTask, OwnClassTask, Weighed
 from gpuodt.estimators.task import Task
-from gpuodt.estimators.training import TaskTraining, Training
+from gpuodt.estimators.training import NoTree, TaskTraining, Training
 from gpuodt.methods.queries import answers
 from gpuodt.methods.queries.conclusion import audited, solution_of
 from gpuodt.methods.queries.requirements import Labelled, Requirements
@@ -66,6 +66,7 @@ class QueryTraining(TaskTraining):
         requirements = self.subject.requirements
         if requirements.min_leaf > self.n_rows:
             raise answers.infeasible(requirements.describe())
+        _check_root(requirements)
         if asker or not self._plain:
             asker = asker or ("This objective" if self.subject.metric else "These constraints")
             for name in ("checkpoint", "client"):
@@ -86,35 +87,41 @@ class QueryTraining(TaskTraining):
             raise Interrupted(solution)
         return solution
 
-    def solve_sizes(self, problem: Problem, means: Means) -> Sequence[Solution | None]:
+    def solve_sizes(self, problem: Problem, means: Means) -> Sequence[Solution | NoTree]:
         if self._plain:
             sizes = super().solve_sizes(self.check(problem, means), means)
-            return [solution and audited(self.subject, solution) for solution in sizes]
+            return [s if isinstance(s, NoTree) else audited(self.subject, s) for s in sizes]
         limit = means.time_limit
         last = self.solve(problem, replace(means, time_limit=limit and limit / 2))
-        solutions: list[Solution | None] = []
+        solutions: list[Solution | NoTree] = []
+        before = None
         for leaves in range(1, last.nodes.n_splits + 1):
-            before = solutions[-1] if solutions else None
-            solutions.append(
-                self._of_size(replace(problem, max_leaves=leaves), means, before, last)
-            )
-            if (found := solutions[-1]) and found.result.objective <= last.result.objective:
-                return solutions
+            found = self._of_size(replace(problem, max_leaves=leaves), means, before, last)
+            solutions.append(found)
+            if isinstance(found, NoTree):
+                continue
+            if found.result.objective <= last.result.objective:
+                # Only a proof for the largest size shows that more leaves cannot help.
+                return solutions if last.result.optimal else [*solutions, _standing_in(found, last)]
+            before = found
         return [*solutions, last]
 
     def _of_size(
         self, problem: Problem, means: Means, before: Solution | None, last: Solution
-    ) -> Solution | None:
+    ) -> Solution | NoTree:
         """`before` is the best tree with fewer leaves, which stands in once the time is up."""
-        found, late = None, means.clock() - means.started >= (means.time_limit or math.inf)
-        with suppress(InfeasibleError, NoTreeFoundError):
-            found = None if late and before else self.solve(problem, means)
-        if before is None or (found and found.result.objective <= before.result.objective):
+        if before and means.clock() - means.started >= (means.time_limit or math.inf):
+            return _standing_in(before, last)
+        try:
+            found = self.solve(problem, means)
+        except InfeasibleError:
+            return _standing_in(before, last) if before else NoTree.INFEASIBLE
+        except NoTreeFoundError:
+            return _standing_in(before, last) if before else NoTree.NOT_FOUND
+        if before is None or found.result.objective <= before.result.objective:
             return found
-        if found and found.result.optimal:  # it differs by rounding alone
-            return before
-        result = replace(before.result, status="time_limit", lower_bound=last.result.lower_bound)
-        return before._replace(result=result)
+        # A proven tree can be the worse one by rounding alone.
+        return before if found.result.optimal else _standing_in(before, last)
 
     def conclude(
         self, problem: Problem, means: Means, solution: Solution
@@ -126,3 +133,23 @@ class QueryTraining(TaskTraining):
         if named := self.subject.requirements.describe():
             result = replace(result, scope=f"{result.scope}, that meet {named}")
         return tree, result, attributes
+
+
+def _check_root(requirements: Requirements) -> None:
+    """A column is protected by default, so this conflict may be none of the user's writing."""
+    if (root := requirements.restriction.root) is None:
+        return
+    for each in requirements.constraints:
+        is_protected = isinstance(each, Fairness | LDiversity) and each.exclude
+        if is_protected and requirements.column(each.column) == root.column:
+            raise InfeasibleError(
+                f"FixedRoot tests column {requirements.names[root.column]!r}, which {each!r} keeps "
+                "out of the tree. Give that constraint exclude=False."
+            )
+
+
+def _standing_in(smaller: Solution, last: Solution) -> Solution:
+    """A tree in place of a larger one that was not proven. `last` bounds every size."""
+    status = "time_limit" if last.result.optimal else last.result.status
+    result = replace(smaller.result, status=status, lower_bound=last.result.lower_bound)
+    return smaller._replace(result=result)

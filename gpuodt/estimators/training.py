@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from enum import Enum
+from typing import Any, Self
 
 import numpy as np
 
 from gpuodt import search
-from gpuodt.backends.cuts.table import OBJECTIVES
-from gpuodt.data.prepare import Prepared, prepare, prepare_for, prepare_packed
+from gpuodt.data.guide import Target
+from gpuodt.data.prepare import Prepared, prepare, prepare_for, prepare_packed, with_chosen_cuts
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.schema import Condition
 from gpuodt.data.table import Table, check_shape, on_host, open_table, take_rows
@@ -25,6 +26,13 @@ from gpuodt.tree.outcomes import Classes, Outcome
 _TIE = 1e-12  # relative, between the weights of two children
 
 
+class NoTree(Enum):
+    """Why a number of leaves has no tree under the constraints."""
+
+    INFEASIBLE = "it is proven that there is none"
+    NOT_FOUND = "the search stopped before it met one"
+
+
 @dataclass(frozen=True)
 class Training:
     """A table and its class labels, ready for the search, which counts the classes itself."""
@@ -35,11 +43,20 @@ class Training:
     def n_rows(self) -> int:
         return self.prepared.bits.n_rows
 
+    @property
+    def _target(self) -> Target | None:
+        return None
+
+    def with_chosen_cuts(self, settings: Settings, kept: Sequence[int]) -> Self:
+        """For a search that cannot use ranked rows. `kept` are the cuts of the fitted tree."""
+        wanted = settings.wanted(self.n_rows)
+        return replace(self, prepared=with_chosen_cuts(self.prepared, self._target, wanted, kept))
+
     def solve(self, problem: Problem, means: Means) -> Solution:
         return search.solve(self.prepared.bits, problem, means)
 
-    def solve_sizes(self, problem: Problem, means: Means) -> Sequence[Solution | None]:
-        """For 1, 2, ... leaves; None where constraints leave no tree."""
+    def solve_sizes(self, problem: Problem, means: Means) -> Sequence[Solution | NoTree]:
+        """For 1, 2, ... leaves."""
         return search.solve_sizes(self.prepared.bits, problem, means)
 
     def conclude(
@@ -55,10 +72,15 @@ class TaskTraining(Training):
 
     task: Task
 
+    @property
+    def _target(self) -> Target | None:
+        target: Target = self.task.objective
+        return target
+
     def solve(self, problem: Problem, means: Means) -> Solution:
         return self.task.solve(self.prepared.bits, problem, means)
 
-    def solve_sizes(self, problem: Problem, means: Means) -> Sequence[Solution | None]:
+    def solve_sizes(self, problem: Problem, means: Means) -> Sequence[Solution | NoTree]:
         return self.task.solve_sizes(self.prepared.bits, problem, means)
 
     def conclude(
@@ -79,8 +101,6 @@ def open_rows(X: Any) -> tuple[Any, Table]:
 def prepare_task(X: Any, table: Table, task: Task, settings: Settings) -> TaskTraining:
     if task.kept is not None:
         X, table = open_rows(take_rows(X, task.kept))
-    if settings.needs_bitsets == "" and type(task.objective) not in OBJECTIVES:
-        settings = settings._replace(needs_bitsets="This objective")
     return TaskTraining(
         prepare_for(X, table, task.objective, settings.wanted(table.shape[0])), task
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+import re
+from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Saved results hold their scope as these words only, so they must stay recognisable.
+_TESTS = re.compile(r", over [\d,]+ (?:distinct )?tests? \(([^)]*)\)")
+_CHOSEN_CUTS = re.compile(r"cuts chosen|cuts a column")
 
 
 class Nodes(NamedTuple):
@@ -42,7 +47,7 @@ class Step(NamedTuple):
     lower_bound: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
     """How good the returned tree is, and what is proven about it.
 
@@ -55,7 +60,8 @@ class Result:
         No tree within `scope` has a smaller objective.
     status : str
         "optimal", "time_limit", "interrupted", "heuristic" for a method that ended without a
-        proof, or "error" after a device failure.
+        proof, "imprecise" if the search ended but its arithmetic could not prove the objective to
+        within a millionth, or "error" after a device failure.
     scope : str
         Which trees the proof covers.
     backend, kernels : str
@@ -95,6 +101,12 @@ class Result:
         except KeyError:
             raise AttributeError(f"This result has no {name!r}.") from None
 
+    def __repr__(self) -> str:
+        shown = {each.name: repr(getattr(self, each.name)) for each in fields(self)}
+        if self.optimal and (tests := chosen_tests(self)):
+            shown["status"] += f" (over {tests} only)"
+        return f"Result({', '.join(f'{name}={text}' for name, text in shown.items())})"
+
     @property
     def gap(self) -> float:
         """How much better than the returned tree another tree could still be."""
@@ -108,15 +120,33 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """Every attribute, as plain values that JSON can hold."""
         history = [list(step) for step in self.history]
-        fields = asdict(self)
-        details = fields.pop("details")
-        return fields | {"history": history, "gap": self.gap, "optimal": self.optimal} | details
+        values = asdict(self)
+        details = values.pop("details")
+        return values | {"history": history, "gap": self.gap, "optimal": self.optimal} | details
 
     def plot_history(self, ax: Axes | None = None) -> Axes:
         """Draw the best objective and the lower bound against time."""
         from gpuodt.search.plots import plot_history
 
         return plot_history(self, ax)
+
+
+def chosen_tests(result: Result) -> str:
+    """Words for the tests that the proof is limited to. Empty if no other test could do better."""
+    if "its node's list of candidates" in result.scope:
+        return "chosen cuts"
+    tests = match[1] if (match := _TESTS.search(result.scope)) else ""
+    kinds = {"cuts": _CHOSEN_CUTS.search(tests), "subsets of categories": "chosen subsets" in tests}
+    chosen = " and ".join(kind for kind, is_chosen in kinds.items() if is_chosen)
+    return chosen and f"chosen {chosen}"
+
+
+def claim(result: Result) -> str:
+    """What is proven, in few enough words for a caption."""
+    if result.optimal:
+        tests = chosen_tests(result)
+        return f"proven optimal over {tests} only" if tests else "proven optimal"
+    return f"not proven optimal: {result.status}, gap {result.gap:g}"
 
 
 class Solution(NamedTuple):

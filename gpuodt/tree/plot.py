@@ -42,7 +42,11 @@ class _Box:
 
 
 def plot(
-    tree: Tree, ax: Axes | None = None, max_depth: int | None = None, figure: Figure | None = None
+    tree: Tree,
+    ax: Axes | None = None,
+    max_depth: int | None = None,
+    figure: Figure | None = None,
+    footnote: str = "",
 ) -> Axes:
     """Draw on `ax`, scaled to fit it; or else size `figure`, by default a new one, to the tree."""
     boxes = {each.visit.node: _Box(each, _lines(each.title)) for each in captions(tree, max_depth)}
@@ -50,6 +54,8 @@ def plot(
     names, shares, tints = tree.outcome.shading()
     legend, legend_width, legend_height = _arrange_legend(names, width)
     width, top = max(width, legend_width), -legend_height
+    if footnote:
+        width, height = max(width, 1.04 * _width(footnote, _SMALL_POINTS)), height + _LINE
     size = (width + 2 * _MARGIN, height - top + 2 * _MARGIN)
     if ax is None:
         if figure is None:
@@ -71,6 +77,8 @@ def plot(
         _draw_box(pen, box, shares[node], colours, tints[node])
         if node:
             _draw_branch(pen, boxes[box.caption.visit.parent], box)
+    if footnote:
+        pen.write(0, height - _LINE / 2, footnote, _SMALL_POINTS, _FAINT)
     pen.finish()
     return ax
 
