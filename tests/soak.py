@@ -21,7 +21,7 @@ import pytest
 from gpuodt import InfeasibleError, NoTreeFoundError
 from gpuodt.search import Interrupted, Means, solve
 from gpuodt.search.strategies import STRATEGIES
-from tests import cuts, naive, queries, test_anytime, test_objectives, test_queries
+from tests import cuts, naive, queries, test_anytime, test_extremes, test_objectives, test_queries
 from tests.clock import FakeClock
 from tests.conftest import shrink_batches
 from tests.emulator import cuda_for_tests
@@ -58,6 +58,14 @@ def objectives(seed, rng, means):
     kind = str(rng.choice(IN_KERNELS + ON_HOST * (means.backend != "cuda")))
     sizes = {"n_tests": (2, 7), "row_counts": [2, 12, 40, 65]}
     test_objectives.check_objective(kind, seed, means, [1, 2, 3, 4, 5, None], **sizes)
+
+
+def extremes(seed, rng, means):
+    kinds = IN_KERNELS + ON_HOST * (means.backend != "cuda")
+    if rng.random() < 0.3:
+        clock = FakeClock(1e-3)
+        means = replace(means, time_limit=2 ** rng.uniform(-9, -3), clock=clock, started=clock())
+    test_extremes.check_extremes(str(rng.choice(kinds)), seed, means)
 
 
 def thresholds(seed, rng, means):
@@ -131,7 +139,8 @@ def several_trees(seed, rng, means):
 KINDS = {
     errors: 0.48,
     stops: 0.08,
-    objectives: 0.3,
+    objectives: 0.2,
+    extremes: 0.1,
     thresholds: 0.05,
     stopped_thresholds: 0.015,
     constraints: 0.05,

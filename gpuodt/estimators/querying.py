@@ -81,7 +81,7 @@ class QueryTraining(TaskTraining):
                 return audited(self.subject, super().solve(problem, means))
             except Interrupted as stop:
                 raise Interrupted(audited(self.subject, stop.solution)) from None
-        (found,), result, interrupted, free, _ = answers.best_trees(self.subject, problem, means)
+        (found,), result, interrupted, free, *_ = answers.best_trees(self.subject, problem, means)
         solution = solution_of(self.subject, found, result, free, problem.split_penalty)
         if interrupted:
             raise Interrupted(solution)

@@ -8,16 +8,17 @@ from numpy.typing import NDArray
 from gpuodt.data.bitsets import MAX_ROWS, Bitsets, pack_weighted
 from gpuodt.data.guide import Guide
 from gpuodt.data.weights import rescale
+from gpuodt.objectives.choices import Choices
 from gpuodt.objectives.errors import Errors
+from gpuodt.objectives.guides import guide_weights
 from gpuodt.objectives.leaves import Reals
-from gpuodt.objectives.protocol import Loss, Objective
-from gpuodt.objectives.sums import least_sum
+from gpuodt.objectives.protocol import Loss
 
 # A whole weight is stored once for each of its set bits. Past this mean weight, sums are faster.
 _MAX_MEAN_WEIGHT = 256
 
 
-class Misclassification(Objective):
+class Misclassification(Choices):
     def __init__(
         self,
         labels: NDArray[np.uint8],
@@ -30,14 +31,16 @@ class Misclassification(Objective):
         self._weights = np.ones(len(labels)) if weights is None else weights
         self._costs = 1 - np.eye(n_classes) if cost_matrix is None else np.asarray(cost_matrix)
         least = self._costs.min(axis=1)
-        self._offset = float(self._weights @ least[labels])
+        self.offset = float(self._weights @ least[labels])
         self._regrets = self._costs - least[:, None]
         self._stakes = self._weights * self._regrets.max(axis=1)[labels]
 
     @property
     def guide(self) -> Guide:
         stakes = self._stakes if self._stakes.all() else self._weights
-        return Guide(self._labels, None, None if stakes.min() == stakes.max() else stakes)
+        return Guide(
+            self._labels, None, None if stakes.min() == stakes.max() else guide_weights(stakes)
+        )
 
     def loss(self, data: Bitsets, min_leaf: int) -> Loss:
         regrets = self._regrets
@@ -48,9 +51,11 @@ class Misclassification(Objective):
             few = copies.sum() <= min(MAX_ROWS, _MAX_MEAN_WEIGHT * len(copies))
             if whole and few and copies.all() and (min_leaf == 1 or copies.max() == 1):
                 counted = pack_weighted(data, self._labels, self._n_classes, copies)
-                return Errors(counted, unit, self._offset)
-        costs = regrets.T.take(self._labels, axis=1) * self._weights
-        return least_sum(data, costs, 1.0, self._offset)
+                return Errors(counted, unit, self.offset)
+        return super().loss(data, min_leaf)
+
+    def regrets(self, rows: NDArray[np.intp] | slice = slice(None)) -> Reals:
+        return self._regrets.T.take(self._labels[rows], axis=1) * self._weights[rows]
 
     def cost(self, rows: NDArray[np.intp]) -> float:
         by_class = np.bincount(self._labels[rows], self._weights[rows], self._n_classes)

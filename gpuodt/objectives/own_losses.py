@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,13 +16,17 @@ from gpuodt.data.guide import Guide
 from gpuodt.objectives.by_rows import NO_CHECKPOINT, REFERENCE_BITS, TOLL, ByRows
 from gpuodt.objectives.leaves import IN_PYTHON, Reals
 from gpuodt.objectives.own import Additive, RowFunction
-from gpuodt.objectives.protocol import Objective
-from gpuodt.objectives.sums import ROWS, SUM_BITS, Sums, by_stored_row, scale_to
+from gpuodt.objectives.protocol import Leaves, Objective
+from gpuodt.objectives.sums import MAX_INPUTS, ROWS, SUM_BITS, Sums, by_stored_row, scale_to
 
 # In ticks. A leaf that costs more is cut down to the first; `confirm` sees that this did no harm.
 _FORBIDDEN, _LOWEST = 2.0**50, -(2.0**44)
 _SAMPLED_TESTS = 16
 _MEMO_BYTES = 1 << 26
+_INCUMBENT_BITS = 42  # an incumbent's cost is scaled to this many bits
+# A statistic is split into more whole numbers while this share of its small values is rounded off.
+_COARSE = 2.0**-24
+_SMALL_QUANTILE, _JUMP = 0.1, 256
 
 
 class TicksTooFine(Exception):
@@ -33,6 +39,8 @@ class OwnObjective(Objective):
             if not callable(getattr(own, name)):
                 raise ValueError(f"The objective's {name!r} must be a function.")
         self._own, self._guide = own, guide
+        self.nonnegative = own.nonnegative
+        self._is_exact = False  # whether sums keep every digit of the statistics
         self._scale = 0.0  # ticks per unit of cost
         self._dearest = 0.0  # the greatest finite cost so far
 
@@ -44,9 +52,18 @@ class OwnObjective(Objective):
         """What the user's `predict` makes of a leaf, or None if there is no such function."""
         raise NotImplementedError
 
-    def confirm(self, costs: list[float]) -> None:
+    def excess(self, loss: Any, level: float) -> float:
+        return 0.0
+
+    def relaxed(self, level: float, leaves: Leaves) -> Objective:
+        finer = copy.copy(self)
+        size = max(abs(level), *(abs(self.cost(rows)) for rows in leaves))
+        finer._scale, finer._is_exact = scale_to(_INCUMBENT_BITS, size), True
+        return finer
+
+    def confirm(self, leaves: Leaves) -> None:
         # Cutting costs down only lowers the other trees, so a tree with no cut leaf is still best.
-        dearest, limit = max(costs), _FORBIDDEN
+        dearest, limit = max(map(self.cost, leaves)), _FORBIDDEN
         if dearest == np.inf:
             dearest, limit = self._dearest, -_LOWEST
         if dearest * self._scale > limit:
@@ -100,7 +117,8 @@ class OwnObjective(Objective):
 @dataclass(frozen=True)
 class _OwnLeaf:
     owner: OwnSums
-    units: Reals
+    units: Reals  # of each part
+    statistic: NDArray[np.intp]  # that each part belongs to; the first parts come first, in order
     min_leaf: int
     kind = IN_PYTHON
 
@@ -109,7 +127,10 @@ class _OwnLeaf:
         scores = np.zeros(legal.shape)
         if legal.any():
             inputs = np.stack([each[legal] for each in sums[1:]]) * self.units[:, None]
-            scores[legal] = -self.owner._ticks(self.owner.costs(inputs.T))
+            width = self.statistic.max() + 1
+            for part in range(width, len(inputs)):
+                inputs[self.statistic[part]] += inputs[part]
+            scores[legal] = -self.owner._ticks(self.owner.costs(inputs[:width].T))
         return scores
 
 
@@ -120,6 +141,7 @@ class _UnsavedSums(Sums):
 
 class OwnSums(OwnObjective):
     leaf_seconds = 3e-8
+    _is_wide = False  # whether plain sums of the statistics would lose digits that matter
 
     def __init__(self, own: Additive, y: Any, weights: Reals | None, guide: Guide) -> None:
         super().__init__(own, guide)
@@ -140,19 +162,60 @@ class OwnSums(OwnObjective):
 
     def loss(self, data: Bitsets, min_leaf: int) -> Sums:
         self._choose_scale(data, min_leaf)
-        scales = np.array([scale_to(SUM_BITS, total) for total in np.abs(self._statistics).sum(0)])
-        statistics = by_stored_row(data, np.rint(self._statistics * scales).T, ROWS + 1)
-        leaf = _OwnLeaf(self, 1 / scales, min_leaf)
+        parts, units, statistic = self._parts()
+        self._is_wide = len(parts) > self._statistics.shape[1]
+        statistics = by_stored_row(data, parts, ROWS + 1)
+        leaf = _OwnLeaf(self, units, statistic, min_leaf)
         tick = 1 / self._scale
         return _UnsavedSums(data, statistics, ROWS, leaf, tick, 0.0, TOLL, self._own.nonnegative)
 
+    def _parts(self) -> tuple[Reals, Reals, NDArray[np.intp]]:
+        """The statistics as whole numbers [parts, rows], each part's unit, and its statistic.
+
+        One huge value would round the others away, so what is rounded off may be a further part.
+        """
+        parts, units = [], []
+        pending = list(enumerate(self._statistics.T))
+        for statistic, values in pending:
+            scale = scale_to(SUM_BITS, np.abs(values).sum())
+            parts.append(np.rint(values * scale))
+            units.append(1 / scale)
+            rest = values - parts[-1] / scale
+            if len(pending) < MAX_INPUTS and parts[-1].any() and rest.any():
+                small = _small_size(self._statistics[:, statistic])
+                if self._is_exact or np.abs(rest).max() > _COARSE * small:
+                    pending.append((statistic, rest))
+        return np.array(parts), np.array(units), np.array([statistic for statistic, _ in pending])
+
     def cost(self, rows: NDArray[np.intp]) -> float:
-        return float(self.costs(self._statistics[rows].sum(axis=0, keepdims=True))[0])
+        return float(self.costs(self._sums(rows))[0])
+
+    def _sums(self, rows: NDArray[np.intp]) -> Reals:
+        """[1, statistics]"""
+        if self._is_wide:
+            return np.array([list(map(math.fsum, self._statistics[rows].T.tolist()))])
+        return self._statistics[rows].sum(axis=0, keepdims=True)
+
+    def noise(self, rows: NDArray[np.intp]) -> float:
+        """How far the last bits of each sum move the cost. A jump on one side is a threshold."""
+        (sums,) = self._sums(rows)
+        nudges = np.diag(sums * 2.0**-48)
+        with np.errstate(all="ignore"):
+            moved = [np.ravel(self._own.cost(sums + sign * nudges)) for sign in (1, -1)]
+            changes = np.fmin(*np.abs(np.array(moved) - self.cost(rows)))
+        return float(changes[np.isfinite(changes)].sum())
 
     def predict(self, rows: NDArray[np.intp]) -> Any:
         if self._own.predict is None:
             return None
-        return self._own.predict(self._statistics[rows].sum(axis=0, keepdims=True))[0]
+        return self._own.predict(self._sums(rows))[0]
+
+
+def _small_size(values: Reals) -> float:
+    """A low quantile of the magnitudes, or else the last one before they leap."""
+    sizes = np.sort(np.abs(values[values != 0]))
+    low = sizes[: int(_SMALL_QUANTILE * len(sizes)) + 1]
+    return float(low[:-1][low[1:] > _JUMP * low[:-1]].min(initial=low[-1]))
 
 
 class OwnRows(OwnObjective):

@@ -7,6 +7,7 @@ search calls these numbers *errors*, whatever they measure.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 from gpuodt.data.bitsets import Bitsets, pack_groups
 from gpuodt.data.guide import Guide
 from gpuodt.objectives.prices import Prices
+
+Leaves = Sequence[NDArray[np.intp]]  # a tree, as the rows in each of its leaves
 
 
 class Sides(NamedTuple):
@@ -57,9 +60,16 @@ class Loss(Protocol):
 
 
 class Objective:
-    """A leaf's cost, from the rows in it. Subclasses add `guide`, `loss` and `cost`."""
+    """A leaf's cost, from the rows in it. Subclasses fill in what is not implemented.
+
+    A leaf's *regret* is its cost less its rows' part of `offset`. A tree's *level* is the sum of
+    its regrets and penalties.
+    """
 
     leaf_seconds = 0.0  # a rough time to cost one leaf outside the kernels
+    offset = 0.0  # what the rows cost if each has its own best prediction
+    nonnegative = True  # no regret is below 0
+    negligible = 0.0  # a gap that the caller does not mind, however small the optimum is
 
     @property
     def guide(self) -> Guide:
@@ -76,5 +86,35 @@ class Objective:
         """One leaf's cost in floating point, from the rows themselves. Results are stated in it."""
         raise NotImplementedError
 
-    def confirm(self, costs: list[float]) -> None:
-        """Given the returned tree's leaf costs: raise `TicksTooFine` if the loss misjudged them."""
+    def regret(self, rows: NDArray[np.intp]) -> float:
+        return self.cost(rows)
+
+    def noise(self, rows: NDArray[np.intp]) -> float:
+        """The greatest cost of this leaf that the rounding of the data alone could explain."""
+        return 0.0
+
+    def excess(self, loss: Any, level: float) -> float:
+        """The most by which this objective's `loss` overstates a tree of up to this level.
+
+        That leaves out the tolls, and one tick for each leaf of a loss that has a toll.
+        """
+        raise NotImplementedError
+
+    def relaxed(self, level: float, leaves: Leaves) -> Objective:
+        """An objective for finer ticks, given a tree of this level. It has no offset.
+
+        No leaf's regret is greater in it, and that of a tree as good as the given one is the same,
+        or all but the same.
+        """
+        raise NotImplementedError
+
+    def pinned(self, leaves: Leaves, costs: Sequence[float], slack: float) -> Objective | None:
+        """For an optimal tree with a few costs so huge that rounding by `slack` hid the others.
+
+        In the objective returned, those rows cost nothing where they are treated as in this tree,
+        and too much elsewhere. Its best tree is as good for them, and is fitted to the rest.
+        """
+        return None
+
+    def confirm(self, leaves: Leaves) -> None:
+        """Given the returned tree: raise `TicksTooFine` if the loss misjudged its leaves."""

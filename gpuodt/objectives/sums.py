@@ -39,6 +39,8 @@ class Sums:
     offset: float = 0.0
     toll: int = 0
     bounded: bool = True  # no leaf has errors below its FLOOR
+    bias: float = 0.0  # the most ticks that BASE and the arithmetic of scores add to a tree
+    drift: float = 0.0  # how far rounding moved the inputs, in the objective's own measure
 
     @property
     def channels(self) -> int:
@@ -119,7 +121,7 @@ def by_stored_row(data: Bitsets, inputs: Reals, first_input: int) -> Reals:
     return statistics
 
 
-def least_sum(data: Bitsets, costs: Reals, unit: float, offset: float) -> Sums:
+def least_sum(data: Bitsets, costs: Reals, offset: float) -> Sums:
     """From `costs` [predictions, rows of the table], whose least is 0 in each row."""
     values, worth, _ = rescale(costs)
     stakes = values.max(axis=0)
@@ -131,7 +133,7 @@ def least_sum(data: Bitsets, costs: Reals, unit: float, offset: float) -> Sums:
     statistics[:, BASE], statistics[:, STAKES] = map(data.add_up, (values[0], stakes))
     leaf = Leaf(LEAST_SUM)
     statistics[:, FLOOR] = statistics[:, BASE] - leaf.scores(statistics.T[ROWS + 1 :])
-    return Sums(data, statistics, ROWS + 1, leaf, unit * worth / scale, offset)
+    return Sums(data, statistics, ROWS + 1, leaf, worth / scale, offset)
 
 
 def convex(data: Bitsets, inputs: Reals, leaf: Leaf, tick: float) -> Sums:
@@ -142,7 +144,8 @@ def convex(data: Bitsets, inputs: Reals, leaf: Leaf, tick: float) -> Sums:
     first_input = ROWS if (inputs[0] == 1).all() else ROWS + 1
     statistics = by_stored_row(data, inputs, first_input)
     finer = 2.0**20
-    alone = data.add_up(leaf._replace(unit=leaf.unit * finer).scores(inputs) / finer)
+    by_row = leaf._replace(unit=leaf.unit * finer).scores(inputs) / finer
+    alone = data.add_up(by_row)
     together = leaf.scores(statistics.T[first_input:])
     # Rounding moves a score by less than a tick, and less than 2 ** -46 of its terms. Each stored
     # row brings that much spare, so that no leaf falls below the floors of its rows.
@@ -152,4 +155,5 @@ def convex(data: Bitsets, inputs: Reals, leaf: Leaf, tick: float) -> Sums:
     statistics[:, FLOOR] = np.maximum(np.floor(alone) - together, 0)
     statistics[:, BASE] = statistics[:, FLOOR] + together + spare
     toll = int(spare.sum()) + data.n_stored
-    return Sums(data, statistics, first_input, leaf, tick, toll=toll)
+    bias = statistics[:, BASE].sum() - by_row.sum() + 2 * error * 2.0**TICK_BITS
+    return Sums(data, statistics, first_input, leaf, tick, toll=toll, bias=float(bias))

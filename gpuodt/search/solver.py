@@ -11,7 +11,6 @@ from gpuodt.backends.protocol import Backend, BackendError
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.ranks import Ranks
 from gpuodt.objectives.errors import Errors
-from gpuodt.objectives.own_losses import TicksTooFine
 from gpuodt.search.batch import block_bytes
 from gpuodt.search.cache import Cache
 from gpuodt.search.checkpoint import Checkpoint
@@ -19,7 +18,7 @@ from gpuodt.search.cuts.opening import prepare_cuts
 from gpuodt.search.cuts.run import CutRun
 from gpuodt.search.cuts.scheduler import CutScheduler
 from gpuodt.search.pipeline import TABLE_COPIES
-from gpuodt.search.recount import recount
+from gpuodt.search.precision import solve_precisely, solve_sizes_precisely
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Solution
 from gpuodt.search.run import Run
@@ -39,11 +38,7 @@ class Interrupted(KeyboardInterrupt):
 
 def solve(data: Bitsets, problem: Problem, means: Means) -> Solution:
     """The best tree that `means` allow, and what is proven about it."""
-    while True:
-        with suppress(TicksTooFine), _prepare(data, problem, means) as (scheduler, root):
-            path, loss = means.checkpoint, scheduler.space.loss
-            checkpoint = Checkpoint(path, loss, problem, means) if path else None
-            return _finish(_run(scheduler, root, means, checkpoint), data, problem)
+    return _unless_interrupted(solve_precisely(_solve, data, problem, means))
 
 
 def solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution]:
@@ -52,9 +47,21 @@ def solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution]
     All sizes share one cache and one time limit. Sizes that the time does not reach repeat the last
     tree found.
     """
-    while True:
-        with suppress(TicksTooFine):
-            return _solve_sizes(data, problem, means)
+    solutions = solve_sizes_precisely(_solve_sizes, _solve, data, problem, means)
+    return list(map(_unless_interrupted, solutions))
+
+
+def _unless_interrupted(solution: Solution) -> Solution:
+    if solution.result.status == "interrupted":
+        raise Interrupted(solution)
+    return solution
+
+
+def _solve(data: Bitsets, problem: Problem, means: Means) -> Solution:
+    with _prepare(data, problem, means) as (scheduler, root):
+        path, loss = means.checkpoint, scheduler.space.loss
+        checkpoint = Checkpoint(path, loss, problem, means) if path else None
+        return _run(scheduler, root, means, checkpoint).solve()
 
 
 def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution]:
@@ -62,7 +69,9 @@ def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution
     with _prepare(data, problem, means) as (scheduler, root):
         # The best tree of any size tells where to stop. The smaller ones cost more than it does.
         largest = _run(scheduler, root, replace(means, time_limit=limit and limit / 2))
-        last = _finish(largest, data, problem)
+        last = largest.solve()
+        if largest.interrupted:
+            return [last]
         solutions: list[Solution] = []
         smaller = largest.best._replace(upper=INFINITE)
         for leaves in range(1, last.nodes.n_splits + 1):
@@ -73,8 +82,8 @@ def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution
                 continue
             run = _run(scheduler, scheduler.space.node(root.cover, root.depth, leaves), means)
             run.best = run.best.merge(smaller)
-            solutions.append(_finish(run, data, problem))
-            if run.best.upper <= largest.best.upper:
+            solutions.append(run.solve())
+            if run.interrupted or run.best.upper <= largest.best.upper:
                 return solutions
             smaller = run.best._replace(lower=largest.best.lower)
         return [*solutions, last]
@@ -86,15 +95,6 @@ def _run(scheduler: Scheduler, root: Node, means: Means, saved: Checkpoint | Non
 
         return ClusterRun(scheduler, root, means, saved)
     return (CutRun if isinstance(scheduler, CutScheduler) else Run)(scheduler, root, means, saved)
-
-
-def _finish(run: Run, data: Bitsets, problem: Problem) -> Solution:
-    solution = run.solve()
-    if problem.objective:
-        solution = recount(solution, data, problem.objective, problem.split_penalty)
-    if run.interrupted:
-        raise Interrupted(solution)
-    return solution
 
 
 def _prepare(

@@ -20,6 +20,7 @@ from gpuodt.search.result import Nodes, Result
 
 _DROP_BELOW = 0.8  # the share of rows with a dual under which packing them anew pays
 _TIE = 1e-12  # between the summed rewards of a node, whose scale is that of the duals' sum
+_NEGLIGIBLE = 1e-8  # on the same scale: a tenth of the gap at which a forest is optimal
 
 
 class Member(NamedTuple):
@@ -59,6 +60,7 @@ class Pricing:
             best, shares = counted.max(axis=1, keepdims=True), self._in_table(self._sample.shares)
             objective = with_least_weight(best - counted, shares, self._least, objective.guide)
             ceiling = float(best.sum())
+        objective.negligible = _NEGLIGIBLE
         problem = replace(self._problem, objective=objective)
         try:
             nodes, result = search.solve(bits, problem, means)

@@ -6,56 +6,57 @@ import math
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.collectors import Best, Found, Staircase
+from gpuodt.methods.queries.conclusion import Answer as Answer
+from gpuodt.methods.queries.conclusion import costed
 from gpuodt.methods.queries.explorer import Explorer, Linear
 from gpuodt.methods.queries.inquiry import Inquiry, Size
 from gpuodt.methods.queries.metric_search import GRAIN, MetricSearch, Mistakes
 from gpuodt.methods.queries.plane import Blend, Boxes, Plane
+from gpuodt.methods.queries.refinement import SCORE_NOISE, sharpen_additive, sharpen_metric
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import Keep, Trees
 from gpuodt.objectives.leaves import Reals
-from gpuodt.objectives.own_losses import TicksTooFine
+from gpuodt.objectives.own_losses import OwnObjective, TicksTooFine
+from gpuodt.objectives.rounded import Rounded
+from gpuodt.search.precision import PRECISION, round_for
 from gpuodt.search.request import Means, Problem
-from gpuodt.search.result import Result
 
 _RELAXED_SHARE = 0.4  # of the time, for a deep search without its rules
-
-
-class Answer(NamedTuple):
-    trees: list[Found]
-    result: Result  # of the first tree
-    interrupted: bool
-    free_labels: bool  # the leaves' labels are part of the answer
-    points: tuple[Reals, Reals] | None = None  # of a front
+_LIGHT_ROWS = 0.1  # the quantile of the rows' costs that a front has to resolve
 
 
 def best_trees(
     subject: Subject, problem: Problem, means: Means, k: int = 1, within: float = math.inf
 ) -> Answer:
-    def ask(inquiry: Inquiry) -> Answer:
-        stage: Callable[[Size], None]
-        if subject.metric:
-            search = MetricSearch(inquiry, subject.metric, problem.split_penalty, k, within)
-            best, stage, tolerance = search.best, search.stage, GRAIN
-            if inquiry.base.prices.rounds:
-                tolerance = 2 * inquiry.rounding / float(inquiry.leaf_errors.min())
-                tolerance /= inquiry.base.prices.unit
-        else:
-            grain, tolerance = _grain(inquiry)
-            best = Best(inquiry.meter, grain, k, within)
-            stage = _additive(inquiry, best)
-        inquiry.run(stage)
-        return _answer(inquiry, best.trees, tolerance)
+    def by_metric(level: float, inquiry: Inquiry) -> Answer:
+        assert subject.metric
+        grain = min(GRAIN, max(PRECISION / 8 * level, SCORE_NOISE / 4))
+        search = MetricSearch(inquiry, subject.metric, problem.split_penalty, k, within, grain)
+        inquiry.run(search.stage)
+        return _answer(inquiry, search.best.trees, search.tolerance())
 
-    return _inquire(
-        subject, replace(problem, split_penalty=0) if subject.metric else problem, means, ask
-    )
+    def by_sum(level: float, inquiry: Inquiry) -> Answer:
+        best = Best(inquiry.meter, _grain(inquiry), k, within)
+        inquiry.run(_additive(inquiry, best))
+        return _answer(inquiry, best.trees, _tolerance(inquiry, best.trees))
+
+    def ask(subject: Subject, rounded: Rounded | None, means: Means, level: float) -> Answer:
+        if subject.metric:
+            unpenalised = replace(problem, split_penalty=0)
+            return _inquire(subject, unpenalised, means, partial(by_metric, level))
+        return _inquire(subject, problem, means, partial(by_sum, level), rounded, level)
+
+    if subject.metric:
+        return sharpen_metric(ask, subject, problem, means)
+    return sharpen_additive(ask, subject, problem, means, k, within)
 
 
 def error_front(subject: Subject, problem: Problem, means: Means, positive: Any) -> Answer:
@@ -85,7 +86,7 @@ def fairness_front(subject: Subject, problem: Problem, means: Means, step: float
         most = float(subject.labelled.row_costs().max(axis=0).sum())
         most += sum(term.penalty * term.scale * term.span for term in terms)
         most += problem.split_penalty * min(2**inquiry.size.depth, subject.prepared.bits.n_rows)
-        steps = max(step, gap.scale), _grain(inquiry)[0]
+        steps = max(step, gap.scale), _grain(inquiry)
 
         def plane(size: Size) -> Plane:
             def explore(blend: Blend) -> Explorer:
@@ -100,23 +101,38 @@ def fairness_front(subject: Subject, problem: Problem, means: Means, step: float
 
 
 def _inquire(
-    subject: Subject, problem: Problem, means: Means, ask: Callable[[Inquiry], Answer]
+    subject: Subject,
+    problem: Problem,
+    means: Means,
+    ask: Callable[[Inquiry], Answer],
+    rounded: Rounded | None = None,
+    level: float = math.inf,
 ) -> Answer:
     while True:
         with suppress(TicksTooFine), ExitStack() as stack:
-            return ask(Inquiry(subject, problem, means, stack))
+            inquiry = Inquiry(subject, problem, means, stack, rounded, level)
+            answer = ask(inquiry)
+            if isinstance(own := inquiry.rounded.objective, OwnObjective):
+                own.confirm(costed(subject, answer.trees[0], False, 0.0).leaves)
+            return answer
+        rounded = rounded and round_for(rounded.objective, subject.prepared.bits, problem)
 
 
-def _grain(inquiry: Inquiry) -> tuple[float, float]:
-    """The least gain that counts, and how much may therefore be missed."""
-    prices = inquiry.base.prices
-    if prices.rounds:
-        return inquiry.rounding, inquiry.rounding + prices.tolerance(
-            0, inquiry.base.space.data.n_rows
-        )
-    if any(term.penalty for term in inquiry.rules.terms):
-        return inquiry.rounding, inquiry.rounding
-    return inquiry.base.worth, 0.0
+def _is_exact(inquiry: Inquiry) -> bool:
+    return not (inquiry.base.prices.rounds or any(term.penalty for term in inquiry.rules.terms))
+
+
+def _grain(inquiry: Inquiry) -> float:
+    """The least gain that counts."""
+    return inquiry.base.worth if _is_exact(inquiry) else inquiry.rounding
+
+
+def _tolerance(inquiry: Inquiry, trees: list[Found]) -> float:
+    """How much better than the first of these trees looks another may be."""
+    if _is_exact(inquiry) or not trees:
+        return 0.0
+    level = abs(trees[0].value - inquiry.base.prices.offset)
+    return inquiry.rounding + inquiry.rounded.slack(level)
 
 
 def _additive(inquiry: Inquiry, best: Best) -> Callable[[Size], None]:
@@ -165,7 +181,15 @@ def _front(
 
     inquiry.collectors = [known]
     inquiry.run(stage)
-    tolerance = _grain(inquiry)[1]
+    tolerance = _tolerance(inquiry, known.trees)
+    if tolerance and inquiry.status == "optimal":
+        # A front runs up to the dearest mistakes, so no cost can be cut down for finer ticks.
+        assert inquiry.subject.labelled
+        stakes = np.ptp(inquiry.subject.labelled.row_costs(), axis=0)
+        stakes = stakes[stakes > 0] if stakes.any() else np.ones(1)
+        ordinary = len(stakes) * np.quantile(stakes, _LIGHT_ROWS)
+        if tolerance > PRECISION * max(ordinary, min(tree.value for tree in known.trees)):
+            inquiry.status = "imprecise"
     return _answer(inquiry, known.trees, tolerance)._replace(points=(known.x, known.y))
 
 
@@ -182,7 +206,7 @@ def _answer(inquiry: Inquiry, trees: list[Found], tolerance: float) -> Answer:
             f"There may be one. {cause.get(inquiry.status, 'Try another back end')}, or ask less."
         )
     result = inquiry.result(trees[0].value, {"tolerance": tolerance} if tolerance else {})
-    return Answer(trees, result, inquiry.interrupted, inquiry.rules.free_labels)
+    return Answer(trees, result, inquiry.interrupted, inquiry.rules.free_labels, inquiry.rounded)
 
 
 def infeasible(named: str) -> InfeasibleError:

@@ -23,10 +23,13 @@ from gpuodt.methods.queries.meter import Meter
 from gpuodt.methods.queries.places import Places, Pricer, Tally
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import Trees
+from gpuodt.objectives.choices import Clipped
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.rewards import Rewards
+from gpuodt.objectives.rounded import Rounded
 from gpuodt.objectives.sums import TICK_BITS
 from gpuodt.search.batch import block_seconds
+from gpuodt.search.precision import PRECISION, round_for
 from gpuodt.search.progress import Progress
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Solution, Step
@@ -37,6 +40,7 @@ from gpuodt.search.solver import prepare
 # A query whose sweeps take less is answered at once. Others work up from shallower trees.
 _QUICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.25  # for the stumps, when the time ran out before them
+_COARSEST_GRAIN = 1e-8  # as a share of the lone leaf's errors
 
 
 class Size(NamedTuple):
@@ -52,7 +56,16 @@ class _Stopped(Exception):
 class Inquiry:
     """`stack` closes its back ends."""
 
-    def __init__(self, subject: Subject, problem: Problem, means: Means, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        problem: Problem,
+        means: Means,
+        stack: ExitStack,
+        rounded: Rounded | None = None,
+        level: float = math.inf,
+    ) -> None:
+        """`rounded` stands in for the subject's objective, with ticks that suit this `level`."""
         self.subject, self.means, self._stack = subject, means, stack
         data = self._data = subject.prepared.bits
         deepest = min(data.n_tests, data.n_rows // problem.min_leaf - 1)
@@ -60,7 +73,8 @@ class Inquiry:
         depth = deepest if problem.max_depth is None else min(problem.max_depth, deepest)
         depth = min(depth, leaves - 1 if leaves else depth)
         self.size = Size(depth, 0 if leaves >> depth else leaves)
-        self._problem = replace(problem, max_depth=depth, objective=subject.objective)
+        self.rounded = rounded or round_for(subject.objective, data, problem)
+        self._problem = replace(problem, max_depth=depth, objective=self.rounded.searched)
         self._n_classes = len(subject.labelled.classes) if subject.labelled else None
         self._scheduler, _ = stack.enter_context(prepare(data, self._problem, means))
         self._scheduler.poll = self.poll
@@ -72,7 +86,9 @@ class Inquiry:
         prices = self.base.prices
         self.range = float(np.abs(self.leaf_errors).max()) * prices.unit or 1.0
         # Values of real numbers that differ by less count as equal.
-        self.rounding = 32 * data.n_rows * self.range / 2**TICK_BITS + 1e-14 * abs(prices.offset)
+        share = min(32 * data.n_rows / 2**TICK_BITS, _COARSEST_GRAIN)
+        self.rounding = min(share * self.range, max(PRECISION / 8 * level, self.range / 2**50))
+        self.rounding += 1e-14 * abs(prices.offset)
 
         self.collectors: list[Best | Staircase] = []
         self.best: Best | None = None  # for the history and the progress line
@@ -148,8 +164,7 @@ class Inquiry:
         with ExitStack() as stack:
             scheduler, pricer = self._scheduler, self.base
             if row_costs is not None or priced:
-                assert self.subject.labelled
-                costs = self.subject.labelled.row_costs() if row_costs is None else row_costs.copy()
+                costs = self._row_costs() if row_costs is None else row_costs.copy()
                 for multiplier, term in priced:
                     costs[term.label] += multiplier * term.by_row
                 penalty = problem.split_penalty if row_costs is None else 0.0
@@ -201,6 +216,13 @@ class Inquiry:
             cache.evictions,
             cache.peak_bytes,
             details,
+        )
+
+    def _row_costs(self) -> Reals:
+        objective, labelled = self.rounded.objective, self.subject.labelled
+        assert labelled
+        return (
+            objective.regrets().copy() if isinstance(objective, Clipped) else labelled.row_costs()
         )
 
     def _release(self, scheduler: Scheduler) -> None:

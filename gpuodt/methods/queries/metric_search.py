@@ -34,9 +34,11 @@ class Mistakes:
         self._inquiry, self._labelled = inquiry, labelled
         self.positive = labelled.positive(positive, asker)
         prices = inquiry.base.prices
-        totals = inquiry.leaf_errors * prices.unit
+        # A class may weigh less than a tick.
+        totals = np.maximum(inquiry.leaf_errors, 1) * prices.unit
         self.negatives, self.positives = totals[self.positive], totals[1 - self.positive]
-        if not totals.all():
+        self.by_class = totals[::-1] + inquiry.subject.removed
+        if not np.bincount(labelled.numbers, minlength=2).all():
             raise ValueError(f"{asker} needs both classes, but one has no weight.")
         self.whole = not prices.rounds
         self.unit = prices.unit if self.whole else inquiry.rounding
@@ -56,16 +58,23 @@ class Mistakes:
 
 class MetricSearch:
     def __init__(
-        self, inquiry: Inquiry, metric: Metric, split_penalty: float, k: int, within: float
+        self,
+        inquiry: Inquiry,
+        metric: Metric,
+        split_penalty: float,
+        k: int,
+        within: float,
+        grain: float,
     ) -> None:
         name = repr(metric.score) if isinstance(metric.score, str) else "Metric"
         self._inquiry = inquiry
         mistakes = self._mistakes = Mistakes(inquiry, metric.positive, f"The objective {name}")
-        loss = self.loss = MetricLoss(metric, mistakes.positives, mistakes.negatives)
+        positives, negatives = mistakes.by_class[[mistakes.positive, 1 - mistakes.positive]]
+        loss = self.loss = MetricLoss(metric, positives, negatives)
         if loss.score not in (f1, mcc):
             loss.check_monotone(mistakes.unit)
         self._meter = inquiry.meter = replace(inquiry.meter, metric=loss)
-        self.best = Best(replace(self._meter, split_penalty=split_penalty), GRAIN, k, within)
+        self.best = Best(replace(self._meter, split_penalty=split_penalty), grain, k, within)
         self._penalty = split_penalty
         # False positives in cells. The metric is no better in a cell than at its left end.
         left = np.linspace(0, mistakes.negatives, _CELLS)
@@ -84,7 +93,7 @@ class MetricSearch:
             return self._search(size, self.best, is_last)
         # The best tree of some size settles all sizes down to its own.
         while True:
-            unpenalised = Best(self._meter, GRAIN)
+            unpenalised = Best(self._meter, self.best.grain)
             self._search(size, unpenalised, is_last)
             if not unpenalised.trees:
                 return
@@ -95,6 +104,14 @@ class MetricSearch:
             if leaves < 1:
                 return
             size = Size(min(size.depth, leaves - 1), leaves)
+
+    def tolerance(self) -> float:
+        """How much better than the best tree rounding may have kept another from looking."""
+        loss = self.loss
+        # A mistake moves a score by about its share of the lighter class. F1 ignores the negatives.
+        total = loss.positives if loss.score is f1 else min(loss.positives, loss.negatives)
+        mistaken = self._inquiry.rounded.slack(min(abs(self.best.value), 1) * total)
+        return self.best.grain + 4 * mistaken / total
 
     def _search(self, size: Size, best: Best, is_last: bool) -> None:
         inquiry, mistakes = self._inquiry, self._mistakes

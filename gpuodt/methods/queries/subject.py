@@ -24,6 +24,8 @@ class Subject:
     labelled: Labelled | None  # for a classifier whose leaves predict by `objective`
     kept: NDArray[np.intp] | None  # the rows' positions in the user's table
     metric: Metric | None = None
+    # By class: weight that counts in a metric's totals, though a mistake no longer pays it.
+    removed: NDArray[np.number] | float = 0.0
 
     @cached_property
     def column_of(self) -> NDArray[np.intp]:
