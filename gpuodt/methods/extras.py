@@ -9,6 +9,9 @@ def solver_module(name: str, user: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
+        cause = str(error)
+        if "undefined symbol" in cause and "Highs" in cause:
+            cause = "highspy 1.15 and OR-Tools cannot be imported into one process"
         raise ImportError(
-            f'{user} needs {name.partition(".")[0]} ({error}). Run: pip install "gpuodt[solvers]"'
+            f'{user} needs {name.partition(".")[0]} ({cause}). Run: pip install "gpuodt[solvers]"'
         ) from error
