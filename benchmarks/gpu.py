@@ -56,7 +56,8 @@ def steps(options: Sequence[str] = ()) -> list[Step]:
 
     def measure(name: str, work: str, target: str, seconds: float) -> Step:
         command = [*python, "benchmarks.gpu_targets", name, _SECONDS, *options]
-        return Step(name, work, target, seconds, command)
+        label = f"TOY SIZE: {work}" if "--toy" in options else work
+        return Step(name, label, target, seconds, command)
 
     def sanitize(tool: str) -> Step:
         program = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"

@@ -42,7 +42,7 @@ BACKENDS = "cuda", "cpu"
 
 
 class Sizes(NamedTuple):
-    """Tables as (rows, tests), or with `cuts` as (rows, columns)."""
+    """Tables as (rows, tests). `mixed` and `numeric` are (rows, columns)."""
 
     long: tuple[int, int] = (1_000_000, 128)
     # The shapes of australian-credit, german-credit and kr-vs-kp.
@@ -80,7 +80,9 @@ def bitsets(n_rows: int, n_tests: int) -> Bitsets:
     return pack(answers, n_tests, y, 2)
 
 
-def search(data: Bitsets, depth: int, backend: str, limit: float, jobs: int | None) -> Result:
+def search(
+    data: Bitsets, depth: int, backend: str, limit: float | None, jobs: int | None
+) -> Result:
     return solve(data, Problem(depth), Means(time_limit=limit, backend=backend, n_jobs=jobs)).result
 
 
@@ -95,11 +97,11 @@ def check_agreement(cuda: Result, cpu: Result) -> None:
         raise AssertionError(f"The back ends disagree: {cuda} against {cpu}")
 
 
-def warm_up(sizes: Sizes, limit: float) -> None:
+def warm_up(sizes: Sizes) -> None:
     """Compile or load the kernels, so that no timing includes that."""
     for n_rows in sizes.warm_up_rows:
         for backend in BACKENDS:
-            search(bitsets(n_rows, 10), 4, backend, limit / 40, None)
+            search(bitsets(n_rows, 10), 4, backend, None, None)
 
 
 def card(sizes: Sizes, limit: float) -> Outcome:
@@ -109,11 +111,11 @@ def card(sizes: Sizes, limit: float) -> Outcome:
 
 
 def both_fits(make: Callable[..., Any], X: Any, y: Any, limit: float) -> list[Any]:
-    """A model from each back end, after a fit of few rows that loads its kernels."""
-    models = []
+    """A model from each back end, after a small fit that loads its kernels."""
+    models, corner = [], pd.DataFrame(X[:200]).iloc[:, :8]
     for backend in BACKENDS:
         settings = {"backend": backend, "verbose": False}
-        make(**settings, time_limit=limit / 20).fit(X[:200], y[:200])
+        make(**settings, time_limit=None).fit(corner, y[:200])
         models.append(make(**settings, time_limit=limit * 0.4).fit(X, y))
         print(type(models[-1]).__name__, backend, shown(models[-1].result_), flush=True)
     check_agreement(*(model.result_ for model in models))
@@ -130,7 +132,7 @@ def same_tree(make: Callable[..., Any], X: Any, y: Any, limit: float) -> Outcome
 
 def mixed_table(sizes: Sizes, limit: float) -> Outcome:
     """A whole fit, from numbers with missing values and categories to the tree."""
-    warm_up(sizes, limit)
+    warm_up(sizes)
     (n_rows, n_columns), rng = sizes.mixed, np.random.default_rng(0)
     values = rng.random((n_rows, n_columns))
     y = values[:, 0] + values[:, 1] * values[:, 2] + rng.normal(0, 0.2, n_rows) > 0.9
@@ -164,7 +166,7 @@ def other_objectives(sizes: Sizes, limit: float) -> Outcome:
 
 
 def long_search(depth: int, target: float, sizes: Sizes, limit: float) -> Outcome:
-    warm_up(sizes, limit)
+    warm_up(sizes)
     data = bitsets(*sizes.long)
     search(data, 2, "cuda", limit / 10, None)
     cuda = search(data, depth, "cuda", limit * 0.5, None)
@@ -175,7 +177,7 @@ def long_search(depth: int, target: float, sizes: Sizes, limit: float) -> Outcom
 
 
 def short_searches(sizes: Sizes, limit: float) -> Outcome:
-    warm_up(sizes, limit)
+    warm_up(sizes)
     share, by_cuda, by_cores = limit / len(sizes.short), [], []
     for shape in sizes.short:
         data = bitsets(*shape)
@@ -196,7 +198,7 @@ def short_searches(sizes: Sizes, limit: float) -> Outcome:
 
 
 def repeated_fits(sizes: Sizes, limit: float) -> Outcome:
-    warm_up(sizes, limit)
+    warm_up(sizes)
     answers, y = table(*sizes.repeated)
     X = np.unpackbits(answers, axis=1, count=sizes.repeated[1], bitorder="little")
 
