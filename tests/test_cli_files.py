@@ -116,6 +116,7 @@ def test_columns_aligned_with_spaces():
     )
     assert fit(content, name="t.dat").exit_code == 0
     assert [each.levels for each in tree().schema.columns] == [(), ("fiat", "ford t", "vw polo")]
+    assert fit("My cars\n\n" + content, name="t.dat").stdout.startswith("mpg <= ")
     assert "Line 6 " in fit(content + "1 b\n", name="t.dat").stderr
 
 
@@ -177,6 +178,23 @@ def test_values_that_need_no_option(low, high, rule, new):
     assert tree().classes.tolist() == ["no", "yes"]
     result = predict(f"x\n{new}\n")
     assert (result.stdout.split()[1:], result.stderr) == (["yes", "no"], "")
+
+
+@pytest.mark.parametrize("sep", [";", "\t"])
+@pytest.mark.parametrize("top", ["", "x;v;y\n", "Sales\nx;v;y\n"])
+def test_decimal_commas_in_every_field_are_no_delimiters(top, sep):
+    content = (top + "1,5;2,5;0,5\n2,5;2,5;1,5\n3,5;2,5;1,5\n").replace(";", sep)
+    fit(content, "--task regression " + ("--target y" if top else "--no-header --target 3"))
+    assert tree().predictions[tree().children[0]].tolist() == [1.5, 0.5]
+
+
+def test_a_semicolon_in_every_row_of_a_comma_file_is_text():
+    assert fit("tags,y\na;b,y\nc;d,n\nc;d,n\n").stdout.startswith("tags in {a;b}")
+
+
+def test_a_repeated_header_is_left_out():
+    assert "repeat the header" in fit("x,y\n1,p\n2,q\nx,y\n3,q\n").stderr
+    assert (tree().rows[0], tree().schema.columns[0].kind) == (3, "number")
 
 
 def test_one_column_settles_the_decimal_mark_of_another():

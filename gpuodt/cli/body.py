@@ -27,16 +27,31 @@ def take_body(db: duckdb.DuckDBPyConnection, header_row: int, width: int) -> tup
     ).fetchall()
     # A workbook ends at its last cell with content, which may be an error that reads as ''.
     ((last_cell,),) = db.execute(f"SELECT max(rowid) {below} AND c0 = ''").fetchall()
+    n_headers = _drop_headers(db, header_row, width) if width > 1 else 0
     db.execute("DROP TABLE cells")
     if width == 1 and db.execute("FROM body WHERE c0 ISNULL LIMIT 1").fetchone():
         warnings.warn("A blank line is read as a row whose value is missing.", stacklevel=1)
     n_gaps = max(last, last_cell or 0) - header_row - n_rows
-    return n_rows - (n_rows > 2 and _drop_totals(db, last)), n_gaps
+    n_rows -= n_headers
+    return n_rows - (n_rows > 2 and _drop_totals(db)), n_gaps
 
 
-def _drop_totals(db: duckdb.DuckDBPyConnection, last: int) -> bool:
+def _drop_headers(db: duckdb.DuckDBPyConnection, header_row: int, width: int) -> int:
+    """Files that were joined end to end each bring their header."""
+    if not (header := db.execute("FROM cells WHERE rowid = ?", [header_row]).fetchone()):
+        return 0
+    same = " AND ".join(f"c{at} IS NOT DISTINCT FROM ?" for at in range(width))
+    ((count,),) = db.execute(f"DELETE FROM body WHERE {same}", header).fetchall()
+    if count:
+        warnings.warn(f"Rows that repeat the header are left out: {count:,} here.", stacklevel=1)
+    return int(count)
+
+
+def _drop_totals(db: duckdb.DuckDBPyConnection) -> bool:
     """Remove a closing row of totals. "Total" alone might be a category, so more must speak."""
-    ((_, *cells),) = db.execute("FROM body WHERE place = ?", [last]).fetchall()
+    ((last, *cells),) = db.execute(
+        "FROM body WHERE place = (SELECT max(place) FROM body)"
+    ).fetchall()
     texts = [folded(cell or "") for cell in cells]
     at = next((at for at, text in enumerate(texts) if text), 0)
     above = f"FROM body WHERE place < {last}"

@@ -66,9 +66,11 @@ def load_delimited(
                 delimiter, skip, width = _NO_DELIMITER, 0, 1
             else:
                 delimiter, skip, width = _sniff(db, copy, given)
+                if delimiter == "," and not given and (other := _outranking(head, width)):
+                    delimiter, skip, width = _shape(copy, other)
                 if is_aligned := _is_aligned(head, given, delimiter, width):
                     copy = _with_tabs(copy)
-                    delimiter, skip, width = _sniff(db, copy, "\t")
+                    delimiter, skip, width = _shape(copy, "\t")
                 elif width == 1:
                     _check_quotes(copy, likeliest)
             titles = list(filter(str.strip, itertools.islice(copy.lines(), skip)))
@@ -97,8 +99,8 @@ def _count_lines(copy: _Copy) -> int:
 
 def _is_one_column(head: list[str], expected: Sequence[str]) -> bool:
     """A lone name above 12,5 or New York heads them, and is not the title of two columns."""
-    first, *rest = map(folded, head)
-    fields = (field.strip(' "') for line in rest for field in re.split(r"[,;|\s]", line))
+    first = folded(head[0])
+    fields = (folded(field).strip('"') for line in head[1:] for field in re.split("[,;|\t]", line))
     names = set(map(folded, expected))
     return first.strip('"') in names and names.isdisjoint(fields)
 
@@ -116,6 +118,29 @@ def _sniff(db: duckdb.DuckDBPyConnection, copy: _Copy, given: str | None) -> tup
         if width > 1:
             break
     return delimiter, skip, width
+
+
+def _width(line: str, delimiter: str) -> int:
+    return re.sub('"[^"]*"', "", line).count(delimiter) + 1
+
+
+def _outranking(head: list[str], comma_width: int) -> str | None:
+    """The true delimiter, where DuckDB has split each row at its decimal commas."""
+    for delimiter in ";\t":
+        widths = [_width(line, delimiter) for line in head]
+        start = next((at for at, width in enumerate(widths) if width > 1), len(head))
+        has_comma_header = any(_width(line, ",") == comma_width for line in head[:start])
+        if len(set(widths[start:])) == 1 and not has_comma_header:
+            return delimiter
+    return None
+
+
+def _shape(copy: _Copy, delimiter: str) -> tuple[str, int, int]:
+    """As `_sniff`, for a known delimiter: the table begins at the first line of its usual width."""
+    numbered = (each for each in enumerate(copy.lines()) if each[1].strip())
+    widths = {at: _width(line, delimiter) for at, line in itertools.islice(numbered, _SAMPLE_LINES)}
+    ((width, _),) = Counter(widths.values()).most_common(1)
+    return delimiter, min(at for at in widths if widths[at] == width), width
 
 
 def _split_at_spaces(line: str) -> list[str]:

@@ -52,7 +52,8 @@ def check_header(rows: list[list[str]], row: int, path: Path, expected: Sequence
         return
     if header in others and not any(map(_is_value, header)) and wanted & set(header):
         return  # files that were joined, each with its header
-    if 2 * sum(is_value) >= len(list(filter(None, header))):
+    # A name may recur as a value, as y does among y and n, so a tie takes a number to settle.
+    if 2 * sum(is_value) + any(map(_is_value, header)) > len(list(filter(None, header))):
         raise ValueError(
             f"The first row of {path} holds values, and would be lost if taken for its header. "
             f"Pass --no-header, which names the columns 1 to {len(header):,}; or --header if these "
