@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.tree import DecisionTreeRegressor
 
 from gpuodt import (
@@ -229,6 +230,26 @@ def test_a_huge_weight_that_no_tree_satisfies_hides_no_other():
     assert weights @ (model.predict(X) != labels) == pytest.approx(best)
 
 
+def test_a_cost_under_every_prediction_does_not_decide_a_leaf():
+    costs = [[0, 1, 1], [1, 0, 1], [1e15, 1e15, 1e15]]
+    model = OptimalTreeClassifier(1, cost_matrix=costs).fit([[0]] * 4, [0, 1, 1, 2])
+    assert model.predict([[0]]).tolist() == [1]
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "absolute_error"])
+def test_leaves_keep_their_digits_where_most_targets_are_sentinels(objective):
+    X, y, rng = ordinary()
+    y[X[:, 4] | X[:, 5]], weights = 1e15, rng.integers(1, 4, len(y))
+    model = OptimalTreeRegressor(3, objective=objective).fit(X, y, weights)
+    leaves, predictions = model.apply(X), model.predict(X)
+    assert model.result_.optimal
+    for rows in (leaves == leaf for leaf in set(leaves)):
+        copies = y[rows].repeat(weights[rows])
+        centre = np.median(copies) if objective == "absolute_error" else exact(copies).mean()
+        assert predictions[rows] == pytest.approx(float(centre), rel=1e-13)
+        assert np.ptp(copies) < 10
+
+
 @pytest.mark.parametrize("extreme", ["target", "weight"])
 def test_the_chosen_cuts_do_not_depend_on_how_extreme_a_value_is(extreme):
     rng = np.random.default_rng(0)
@@ -250,7 +271,8 @@ def test_a_search_that_is_out_of_time_still_gets_a_greedy_tree_on_fine_ticks():
     X, y, _ = ordinary()
     X = np.column_stack([X, np.arange(len(y)) == 0])
     y[0] = 1e15
-    model = OptimalTreeRegressor(5, time_limit=1e-9).fit(X, y)
+    with pytest.warns(ConvergenceWarning):
+        model = OptimalTreeRegressor(5, time_limit=1e-9).fit(X, y)
     best = OptimalTreeRegressor(5).fit(X, y).result_.objective
     assert model.result_.lower_bound <= best <= model.result_.objective < 2 * best
 
@@ -316,6 +338,7 @@ def test_fairness_under_extreme_weights(backend):
         check_result(model.result_, (model.predict(X) != y) @ exact(weights), best)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("metric", ["f1", "mcc"])
 def test_metrics_under_extreme_weights(metric):
     def loss(predicted, y, w):

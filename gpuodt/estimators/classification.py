@@ -105,8 +105,10 @@ class ClassTask(Task):
         self, counts: NDArray[Any], members: Members, solution: Solution
     ) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """Each node's prediction as a position in some labels, which begin with the classes."""
-        chosen = counts.argmax(axis=1) if self.costs is None else cheapest(counts @ self.costs)
-        return chosen, self.classes
+        if self.costs is None:
+            return counts.argmax(axis=1), self.classes
+        # What a class costs under every prediction must not round the differences away.
+        return cheapest(counts @ (self.costs - self.costs.min(axis=1)[:, None])), self.classes
 
 
 class MetricTask(ClassTask):

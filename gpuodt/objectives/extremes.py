@@ -95,6 +95,8 @@ def dwarfing(costs: Reals, sizes: Reals, slack: float, least_size: float) -> Mar
     The others count only if their `sizes` add up to `least_size`.
     """
     paid = np.flatnonzero(costs > 0)
+    if costs[paid].min(initial=np.inf) >= slack / _DWARFED:
+        return None
     paid = paid[costs[paid].argsort()]
     below = costs[paid].cumsum()[:-1]
     leaps = below < np.minimum(_DWARFED * costs[paid[1:]], slack / _DWARFED)

@@ -96,7 +96,6 @@ def _drift(exact: Reals, rounded: Reals) -> float:
     if not of_exposures.any():
         return float(drift)
     # A leaf adds r times its exposures' errors. The Cauchy-Schwarz inequality bounds that by rows.
-    balance = math.sqrt(events.sum() / of_exposures.sum())
-    means = (of_exposures * balance + events / balance)[exposed] / 2
-    by_rows = (means * means / exposures[exposed]).sum()
+    errors, weighed = np.stack([of_exposures, events])[:, exposed] / np.sqrt(exposures[exposed])
+    by_rows = (np.linalg.norm(errors) * np.linalg.norm(weighed) + errors @ weighed) / 2
     return float(drift + min(by_rows, of_exposures.sum() * (events[seen] / exposures[seen]).max()))

@@ -218,7 +218,7 @@ class _Proof:
 
     @property
     def _is_settled(self) -> bool:
-        if self._status in _STOPS or not self._first.prices.rounds:
+        if self._status in _STOPS or not (self._first.prices.rounds and self._gap):
             return True
         if self._status != "optimal":
             return self._slack <= _BLIND * abs(self.best.level)
