@@ -15,7 +15,7 @@ from unittest import mock
 from common import Report, generate, geometric_mean, load, ours, parser, warm_up
 from distributed import Client, LocalCluster
 
-from gpuodt.search.cluster.link import Link
+from gpuodt.search.executors.dask.link import Link
 
 WORKERS = 2
 REPLAYED = (8, 64, 512)

@@ -10,10 +10,10 @@ from functools import partial
 import dask
 from distributed import Client, LocalCluster
 
-from gpuodt.search.cluster import pace, pipeline, scheduler
-from gpuodt.search.cluster.searcher import Searcher
-from gpuodt.search.cluster.tasks import Notice, Report
-from gpuodt.search.space import INFINITE
+from gpuodt.search.executors.dask import executor, pace
+from gpuodt.search.executors.dask.tasks import Notice, Report
+from gpuodt.search.executors.dask.worker import Searcher
+from gpuodt.search.node import INFINITE
 
 # An idle cluster otherwise spends a tenth of a core on watching itself.
 QUIET = {
@@ -45,12 +45,12 @@ def local_cluster(n_workers, **options):
 
 def send_everything(monkeypatch, task_seconds=None, slice_seconds=None):
     """Small tables go to the workers too, and are cut up as large ones are."""
-    monkeypatch.setattr(pipeline, "_LOCAL_SECONDS", 0)
+    monkeypatch.setattr(executor, "_LOCAL_SECONDS", 0)
     if task_seconds is not None:
         monkeypatch.setattr(pace.Pace, "task_work", lambda *_: task_seconds)
         monkeypatch.setattr(pace.Pace, "most_work", lambda *_: 2 * task_seconds)
     if slice_seconds is not None:
-        monkeypatch.setattr(scheduler.ClusterScheduler, "_slice", lambda _: slice_seconds)
+        monkeypatch.setattr(executor.DaskExecutor, "_slice", lambda _: slice_seconds)
 
 
 def eventually(condition):
@@ -106,7 +106,7 @@ class ShuffledLink:
         self.bounds.update(bounds)
         self.serial += 1
         for searcher in self.searchers:
-            searcher.hear(Notice(self.serial, self.issued, dict(self.bounds)))
+            searcher.on_notice(Notice(self.serial, self.issued, dict(self.bounds)))
 
     def recall(self, recalls):
         pass

@@ -37,11 +37,11 @@ def shrink_batches(monkeypatch):
     from gpuodt.backends.cpu import backend as cpu
     from gpuodt.backends.cuda import CudaBackend
     from gpuodt.backends.numpy_backend import NumpyBackend
-    from gpuodt.search import batch, run
+    from gpuodt.search.frames.binary import batch, stages
 
     monkeypatch.setattr(NumpyBackend, "batch_seconds", 1e-9)
     monkeypatch.setattr(CudaBackend, "batch_seconds", 1e-12)
     monkeypatch.setattr(cpu.CpuBackend, "batch_seconds", 1e-9)
     monkeypatch.setattr(cpu, "_SHARE_SECONDS", 1e-9)
     monkeypatch.setattr(batch, "_LONGEST_PART", 0)
-    monkeypatch.setattr(run, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(stages, "QUICK_SECONDS", 0)

@@ -13,7 +13,7 @@ from gpuodt.backends.protocol import CutSweep, Stop
 from gpuodt.data.prepare import prepare, prepare_for
 from gpuodt.data.selection import Wanted
 from gpuodt.data.table import open_table
-from gpuodt.search.space import INFINITE, as_array
+from gpuodt.search.node import INFINITE, as_array
 from tests.objectives import twins
 
 _ADJACENT = np.nextafter(1.0, [0, 1, 2])

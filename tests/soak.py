@@ -20,7 +20,7 @@ import pytest
 
 from gpuodt import InfeasibleError, NoTreeFoundError
 from gpuodt.search import Interrupted, Means, solve
-from gpuodt.search.strategies import STRATEGIES
+from gpuodt.search.frames.binary.strategies import STRATEGIES
 from tests import cuts, naive, queries, test_anytime, test_extremes, test_objectives, test_queries
 from tests.clock import FakeClock
 from tests.conftest import shrink_batches

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from gpuodt.backends.cpu import CpuBackend
 from gpuodt.backends.protocol import BackendError
 from gpuodt.search import Interrupted, Means, Problem, solve
-from gpuodt.search.strategies import STRATEGIES
+from gpuodt.search.frames.binary.strategies import STRATEGIES
 from tests import naive
 from tests.clock import FakeClock
 from tests.problems import bitsets, check_tree, hard_problem, optimum

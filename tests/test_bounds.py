@@ -1,6 +1,7 @@
 """Each bound against the naive solver, and the search without it."""
 
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
 
@@ -8,10 +9,8 @@ import numpy as np
 import pytest
 
 from gpuodt.backends.cpu import CpuBackend
-from gpuodt.backends.numpy_backend import NumpyBackend
-from gpuodt.objectives.errors import Errors
 from gpuodt.search import Means, Problem, bounds, solve
-from gpuodt.search.space import Space
+from gpuodt.search.frames.binary.space import BinarySpace
 from tests import naive
 from tests.problems import bitsets, check_optimal, hard_problem, random_problem
 
@@ -21,7 +20,7 @@ SMALL = {"row_counts": [8, 12, 20, 33], "n_tests": (3, 7)}
 def children(X, y, problem):
     """The space, and each legal child of the root as (cover, its rows)."""
     data = bitsets(X, y)
-    space = Space(Errors(data), NumpyBackend(data, problem.min_leaf), problem, Means())
+    space = BinarySpace(data, problem, Means(backend="numpy"), ExitStack())
     itemsets = [(literal,) for literal in range(1, 2 * data.n_tests + 2)]
     columns = naive.columns(X, data)
     found = zip(space.survey(itemsets), (naive.cover(columns, i) for i in itemsets), strict=True)

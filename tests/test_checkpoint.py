@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpuodt.search import Interrupted, Means, Problem, solve
-from gpuodt.search.strategies import STRATEGIES
+from gpuodt.search.frames.binary.strategies import STRATEGIES
 from tests import naive
 from tests.clock import FakeClock
 from tests.problems import bitsets, check_optimal, hard_problem
@@ -114,7 +114,7 @@ def test_every_format_resumes(tmp_path, version):
 def newer(path):
     with np.load(path) as file:
         arrays = dict(file)
-    header = json.loads(arrays["header"].tobytes()) | {"version": 3}
+    header = json.loads(arrays["header"].tobytes()) | {"version": 99}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     np.savez(path, **arrays)
 

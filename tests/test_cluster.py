@@ -24,11 +24,9 @@ from typer.testing import CliRunner
 import gpuodt
 from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, OptimalTreeRegressor
 from gpuodt.cli.app import app
-from gpuodt.data.ranks import Ranks
 from gpuodt.objectives import Additive
 from gpuodt.search import Means, Problem, solve
-from gpuodt.search.cluster.link import Link
-from gpuodt.search.solver import prepare
+from gpuodt.search.executors.dask.link import Link
 from tests import naive
 from tests.cluster import QUIET, Meanwhile, eventually, local_cluster, send_everything
 from tests.problems import bitsets
@@ -344,7 +342,7 @@ def test_a_lost_scheduler(fate, message, answers, monkeypatch, tmp_path):
         with Client(scheduler_file=file, set_as_default=False, timeout=60) as client:
             client.wait_for_workers(1)
             address = client.scheduler.address
-            client.run(lambda: __import__("gpuodt.search.cluster.plugins") and None)
+            client.run(lambda: __import__("gpuodt.search.executors.dask.plugins") and None)
         clock = Meanwhile(lambda: len(answers) >= 10, lambda: processes[0].send_signal(fate))
         model = tree(client=address, clock=clock, checkpoint=tmp_path / "search.npz")
         with dask.config.set({PATIENCE: "5s"}), pytest.warns(RuntimeWarning, match=message):
@@ -376,10 +374,6 @@ def test_refusals(client):
     ]:
         with pytest.raises(ValueError, match=message):
             tree(**{"client": client} | parameters).fit(X, Y)
-    with pytest.raises(ValueError, match="every threshold"):
-        solve(Ranks.__new__(Ranks), Problem(), Means(client=client))
-    with pytest.raises(ValueError, match="one machine only"):
-        prepare(bitsets(X, Y), Problem(), Means(client=client)).__enter__()
 
 
 def test_no_scheduler_at_the_address():

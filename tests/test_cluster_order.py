@@ -11,17 +11,17 @@ from gpuodt.objectives import Additive
 from gpuodt.objectives.own_losses import TicksTooFine
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import Means, Problem, solve, solve_sizes
-from gpuodt.search.batch import Order
-from gpuodt.search.cache import Entry
-from gpuodt.search.cluster import opening, scheduler
-from gpuodt.search.cluster.caches import SharedCache
-from gpuodt.search.cluster.pace import Pace
-from gpuodt.search.cluster.searcher import Searcher
-from gpuodt.search.cluster.tasks import Blocks, Notice, Subtree, Work
+from gpuodt.search.budget import Budget, Memory
+from gpuodt.search.cache import Cache, Entry
+from gpuodt.search.executors.dask import executor, opening
+from gpuodt.search.executors.dask.ledger import Ledger
+from gpuodt.search.executors.dask.pace import Pace
+from gpuodt.search.executors.dask.tasks import Blocks, Notice, Subtree, Work
+from gpuodt.search.executors.dask.worker import Searcher
+from gpuodt.search.frames.binary.strategies import STRATEGIES
+from gpuodt.search.node import INFINITE
 from gpuodt.search.plan import LEAF
-from gpuodt.search.solver import prepare
-from gpuodt.search.space import INFINITE
-from gpuodt.search.strategies import STRATEGIES, depth_first
+from gpuodt.search.solver import open_driver
 from tests import naive
 from tests.clock import FakeClock
 from tests.cluster import ShuffledLink, send_everything
@@ -33,8 +33,8 @@ ALONE = Means(backend="cpu", n_jobs=1)
 @pytest.fixture(autouse=True)
 def _no_dask(monkeypatch):
     monkeypatch.setattr(opening, "Link", ShuffledLink)
-    monkeypatch.setattr(scheduler, "_REVIEW_SECONDS", 0)
-    monkeypatch.setattr(scheduler, "_REVIEW_PAUSE", 0)
+    monkeypatch.setattr(executor, "_REVIEW_SECONDS", 0)
+    monkeypatch.setattr(executor, "_REVIEW_PAUSE", 0)
 
 
 def shuffled(monkeypatch, seed, **means):
@@ -102,7 +102,7 @@ def test_subtrees_on_different_workers_share_their_blocks(monkeypatch):
     means = replace(alone, client=(np.random.default_rng(0), 2))
     needed = solve(data, problem, alone).result.subtrees
     assert solve(data, problem, means).result.subtrees < 1.3 * needed
-    monkeypatch.setattr(SharedCache, "below", lambda *_: [])
+    monkeypatch.setattr(Ledger, "with_marks", lambda *_: [])
     assert solve(data, problem, means).result.subtrees > 1.3 * needed
 
 
@@ -110,15 +110,20 @@ def test_subtrees_on_different_workers_share_their_blocks(monkeypatch):
 def test_the_ledger_finds_the_covers_within_a_node(limit):
     X, y = noise(60, 5)
     itemsets = [(a, b) for a in range(2, 12) for b in range(a // 2 * 2 + 2, 12)]
-    with prepare(bitsets(X, y), Problem(5), ALONE) as (searcher, root):
-        space, cache = searcher.space, SharedCache(limit, None, len(root.key))
+    with open_driver(bitsets(X, y), Problem(5), ALONE, Budget(ALONE)) as (driver, _):
+        space, cache = driver.space, Cache(memory := Memory(limit), None)
+        ledger = Ledger(cache, memory)
         keys = [space.node(cover, 3, 0).key for cover in space.survey(itemsets)]
         for key in keys:
             cache.put(key, Entry(0, 1, LEAF))
-        node = space.node(space.survey([(11,)])[0], 4, 0)
+            ledger.add([key])
     inside = {key for key, itemset in zip(keys, itemsets, strict=True) if 11 in itemset}
-    assert {key for key, _ in cache.below(node)} == inside & cache.entries.keys() != set()
-    assert cache.peak_bytes <= limit
+    assert (
+        {key for key, _ in ledger.with_marks(space.marks((11,)))}
+        == inside & cache.entries.keys()
+        != set()
+    )
+    assert memory.peak <= limit
 
 
 def test_dominated_tasks_are_cancelled_before_the_search_ends(monkeypatch):
@@ -141,8 +146,8 @@ def test_dominated_tasks_are_cancelled_before_the_search_ends(monkeypatch):
 
 def test_a_notice_reaches_a_running_task(monkeypatch):
     data, problem = bitsets(*noise(300, 12)), Problem(6)
-    with prepare(data, problem, ALONE) as (local, root):
-        task = Subtree(root, local.look_up(root), INFINITE, 0, depth_first, 60, [])
+    with open_driver(data, problem, ALONE, Budget(ALONE)) as (local, root):
+        task = Subtree(root, local.look_up(root), INFINITE, 0, "dfs", 60, [])
 
     def perform(notice):
         searcher = Searcher(lambda: Work(data, problem, ALONE), 1, None)
@@ -150,21 +155,26 @@ def test_a_notice_reaches_a_running_task(monkeypatch):
 
         def interrupt(space, itemsets):
             if len(itemsets[0]) > 1:
-                searcher.hear(notice)
+                searcher.on_notice(notice)
             return survey(space, itemsets)
 
         with monkeypatch.context() as patch:
             patch.setattr(type(local.space), "survey", interrupt)
             return searcher.perform(0, pickle.loads(pickle.dumps(task)))
 
+    def bounds_of(report):
+        frame = local.space.frame(root, task.known, INFINITE, "dfs", False)
+        frame.restore(report.snapshot.frames[root.key])
+        return frame.bounds
+
     whole = perform(Notice(1, 1, {0: INFINITE}))
-    bounded = perform(Notice(1, 1, {0: whole.answer.known.entry.upper // 2}))
+    bounded = perform(Notice(1, 1, {0: bounds_of(whole).entry.upper // 2}))
     assert bounded.subtrees < whole.subtrees
-    assert bounded.answer.known.proven <= whole.answer.known.proven
+    assert bounds_of(bounded).proven <= bounds_of(whole).proven
     assert isinstance(perform(Notice(1, 1, {})).error, Cancelled)
-    monkeypatch.setattr("gpuodt.search.cluster.searcher._WORTH_SHARING_SECONDS", 0)
+    monkeypatch.setattr("gpuodt.search.executors.dask.worker._WORTH_SHARING_SECONDS", 0)
     recalled = perform(Notice(1, 1, {0: INFINITE}, recalls=True))
-    assert recalled.answer.open
+    assert bounds_of(recalled).proven < bounds_of(whole).proven
     assert recalled.subtrees < whole.subtrees
 
 
@@ -174,10 +184,10 @@ def test_a_worker_that_changed_its_ticks_gives_no_more_answers():
     objective = own.bind(np.zeros(16), None, None)
     data = objective.pack(np.packbits(rows, axis=1, bitorder="little"), 4)
     problem = Problem(4, objective=objective)
-    with prepare(data, problem, ALONE) as (_, root):
+    with open_driver(data, problem, ALONE, Budget(ALONE)) as (driver, root):
         searcher = Searcher(lambda: Work(data, problem, ALONE), 1, None)
     for number in range(2):
-        outcome = searcher.perform(number, Blocks([Order(root, NO_BOUND)]))
+        outcome = searcher.perform(number, Blocks([driver.space.request(root, NO_BOUND)]))
         assert isinstance(outcome.error, TicksTooFine)
 
 

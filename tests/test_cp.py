@@ -9,7 +9,7 @@ import pytest
 
 from gpuodt import CPTreeClassifier, InfeasibleError, NoTreeFoundError, OptimalTreeClassifier
 from gpuodt.methods.cp import cover, outlook
-from gpuodt.search import orders
+from gpuodt.search.frames.binary import orders
 from tests import naive
 from tests.clock import FakeClock
 from tests.test_column_generation import raw

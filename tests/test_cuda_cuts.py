@@ -6,7 +6,7 @@ import pytest
 from gpuodt import OptimalTreeClassifier
 from gpuodt.backends.cuda import cuts, devices
 from gpuodt.backends.protocol import BackendError, Cancelled, CutSweep, Stop
-from gpuodt.search.space import INFINITE, as_array
+from gpuodt.search.node import INFINITE, as_array
 from tests.cuts import always_rank, ranked_table, table
 from tests.emulator import cuda_for_tests, emulated
 from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case

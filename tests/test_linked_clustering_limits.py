@@ -5,7 +5,7 @@ import pytest
 
 from gpuodt import ConstrainedTreeClustering, NoTreeFoundError
 from gpuodt.methods.linked_clustering.search import Search
-from gpuodt.methods.linked_clustering.watch import OutOfTime
+from gpuodt.search.budget import OutOfTime
 from tests import naive_clustering as naive
 from tests.clock import FakeClock
 

@@ -27,7 +27,7 @@ from gpuodt.cli.show import show
 from gpuodt.methods.linked_clustering import clauses
 from gpuodt.methods.linked_clustering.formula import Formula
 from gpuodt.methods.linked_clustering.sat import Sat
-from gpuodt.methods.linked_clustering.watch import OutOfTime, Watch
+from gpuodt.search.budget import Budget, OutOfTime
 from tests import naive_clustering as naive
 from tests.clock import FakeClock
 
@@ -143,12 +143,12 @@ def test_a_stopped_fit_keeps_its_best(status, monkeypatch):
     X, links = hard_problem()
     model, clock = ConstrainedTreeClustering(3, time_limit=100), FakeClock(tick=0)
 
-    def stop(watch, objective, bound, record=Watch.record):
-        record(watch, objective, bound)
-        if len(watch.history) == 1 and not clock.tick:
+    def stop(budget, objective, bound, record=Budget.record):
+        record(budget, objective, bound)
+        if len(budget.history) == 1 and not clock.tick:
             clock.tick, clock.interrupt_at = (100, None) if status == "time_limit" else (1, 2)
 
-    monkeypatch.setattr(Watch, "record", stop)
+    monkeypatch.setattr(Budget, "record", stop)
     model._clock = clock
     with pytest.raises(KeyboardInterrupt) if status == "interrupted" else nullcontext():
         model.fit(X, **links)

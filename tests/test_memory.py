@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from gpuodt.search import Means, Problem, plan, solve
+from gpuodt.search.budget import Memory
 from gpuodt.search.cache import Cache, Choice, Entry
-from gpuodt.search.strategies import STRATEGIES
+from gpuodt.search.frames.binary.strategies import STRATEGIES
 from tests import naive
 from tests.clock import FakeClock
 from tests.problems import bitsets
@@ -38,7 +39,7 @@ def test_a_limit_too_small_is_refused_with_a_size_that_works():
 
 
 def test_the_least_recently_used_entry_goes_first():
-    cache = Cache(10**6, max_entries=2)
+    cache = Cache(Memory(10**6), max_entries=2)
     for key in (b"a", b"b"):
         cache.put(key, Entry(0, 1, plan.LEAF))
     cache.get(b"a")
@@ -50,7 +51,7 @@ def test_the_cache_takes_no_more_than_it_counts():
     limit = 2_000_000
     gc.collect()
     tracemalloc.start()
-    cache = Cache(limit, None)
+    cache = Cache(Memory(limit), None)
     for n in range(1000, 20_000):
         entry = Entry(n + 1, n + 2, n.to_bytes(28, "little"), 0, Choice(n + 3, 4, (0, 0)))
         cache.put(n.to_bytes(36, "little"), entry)
@@ -75,9 +76,10 @@ def test_what_the_limit_does_not_count_stays_small(problem):
 
 
 def test_an_entry_that_is_improved_is_counted_once():
-    cache = Cache(1 << 20, None)
+    memory = Memory(1 << 20)
+    cache = Cache(memory, None)
     cache.put(b"key", Entry(0, 99, b""))
-    size = cache.peak_bytes
+    size = memory.peak
     for lower in range(99):
         cache.put(b"key", Entry(lower, 99, b""))
-    assert cache.peak_bytes == size
+    assert memory.peak == size

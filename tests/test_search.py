@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gpuodt.objectives.prices import Prices
-from gpuodt.search import Means, Problem, rebuild, run, solve, solve_sizes
-from gpuodt.search.strategies import STRATEGIES
+from gpuodt.search import Means, Problem, solve, solve_sizes, ties
+from gpuodt.search.frames.binary.strategies import STRATEGIES
 from tests import naive
 from tests.clock import FakeClock
 from tests.problems import (
@@ -84,7 +84,7 @@ def test_sweeps_in_parts_give_the_same_tree(seed, request):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_the_tie_rule(seed, monkeypatch):
-    monkeypatch.setattr(run, "drop_idle_splits", lambda *_: None)
+    monkeypatch.setattr(ties, "drop_idle_splits", lambda *_: None)
     X, y, problem = random_problem(seed, [1, 2, 3, 4], row_counts=[8, 12, 20, 40, 100])
     nodes, _ = solve(bitsets(X, y), problem, Means(backend="cpu"))
     depth, min_leaf, penalty, *_ = vars(problem).values()
@@ -141,7 +141,7 @@ def test_a_tree_deeper_than_python_recurses():
 
 def test_a_tree_that_misses_the_computed_cost_is_withheld(monkeypatch):
     X, y, _ = hard_problem(1, [3])
-    monkeypatch.setattr(rebuild, "_fill", lambda *_: None)
+    monkeypatch.setattr(ties, "_fill", lambda *_: {})
     with pytest.raises(RuntimeError, match="does not cost what the search computed"):
         solve(bitsets(X, y), Problem(3), Means(backend="numpy"))
 

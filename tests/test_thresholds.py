@@ -2,7 +2,7 @@
 
 import re
 import tracemalloc
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -19,12 +19,12 @@ from gpuodt.data.prepare import prepare_for
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.selection import Wanted
 from gpuodt.data.table import open_table
-from gpuodt.search import rebuild
-from gpuodt.search.cuts import coarse
-from gpuodt.search.cuts.opening import prepare_cuts
-from gpuodt.search.draft import count_rows
+from gpuodt.search import plan, solve
+from gpuodt.search.frames.thresholds import coarse
+from gpuodt.search.opening import open_space
 from gpuodt.search.recount import rows_by_node
 from gpuodt.search.request import Means, Problem
+from gpuodt.search.ties import count_rows
 from tests import naive, tasks
 from tests.clock import FakeClock
 from tests.cuts import always_rank, every_test, table
@@ -134,7 +134,7 @@ def test_long_tables_equal_a_bitset_for_each_cut(n_classes, least):
 def coarse_searches(monkeypatch):
     """Send even small tables through the coarse start, and count its searches."""
     monkeypatch.setattr(coarse, "affordable", lambda *_: 5)
-    with mock.patch.object(coarse, "search", wraps=coarse.search) as spy:
+    with mock.patch.object(coarse, "as_entry", wraps=coarse.as_entry) as spy:
         yield spy
 
 
@@ -155,9 +155,10 @@ def test_a_coarse_search_gives_the_best_tree_over_its_cuts():
     X, y = table(np.random.default_rng(3), 60, 3, 3)
     data = exact(1).fit(X, y)._memory.training.prepared.bits
     means, cuts = Means(backend="cpu", n_jobs=1), list(range(1, data.n_cuts, 5))
-    with prepare_cuts(data, Problem(3, 2), means) as (scheduler, _):
-        entry, _ = coarse.search(scheduler.space, cuts, 0, means)
-        nodes, errors = count_rows(scheduler.space, rebuild.from_plan(scheduler, entry.plan))
+    space = open_space(data, Problem(3, 2), means, ExitStack())
+    found = solve(coarse.as_bitsets(space, cuts), Problem(3, 2), means)
+    entry = coarse.as_entry(space, found.nodes, cuts)
+    nodes, errors = count_rows(space, plan.unfold(entry.plan))
     assert entry.upper == errors == naive.optimum(data.answers(cuts).T, y, 3, 2)
     assert set(nodes.test + 1) <= {0, *cuts}
 

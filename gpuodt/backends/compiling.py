@@ -62,6 +62,11 @@ def compile_seconds() -> float:
     return _stopwatch.seconds()
 
 
+def clock() -> float:
+    """The clock of every time limit. It stands still while this process waits for a compiler."""
+    return time.perf_counter() - compile_seconds()
+
+
 def in_progress() -> bool:
     """Whether a compile is running, even one that nobody waits for any more."""
     return bool(_compilers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from gpuodt.backends import compiling
 from gpuodt.data.labels import read_labels
 from gpuodt.estimators.fitted import FittedTreeMixin
 from gpuodt.estimators.inputs import read_weights
@@ -22,7 +22,7 @@ class TreeEstimator(FittedTreeMixin, BaseEstimator):
     _outcome: ClassVar[type] = Outcome  # what the tree of a model file must hold
 
     # Tests put a fake clock on the instance.
-    _clock: Callable[[], float] = staticmethod(time.perf_counter)
+    _clock: Callable[[], float] = staticmethod(compiling.clock)
 
     def _adopt(self, tree: Tree, result: Result) -> None:
         """Replace the fitted state. Nothing here can fail, so a failed refit loses nothing."""

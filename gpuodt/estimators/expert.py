@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gpuodt.search import bounds, orders
+from gpuodt.search import bounds
+from gpuodt.search.frames.binary import orders
 from gpuodt.search.request import Means
 
 _CHOICES: dict[str, tuple[Any, ...]] = {

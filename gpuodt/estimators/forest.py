@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpuodt.backends import compiling
 from gpuodt.data.labels import read_labels
 from gpuodt.estimators.classification import ClassTask, classification_task
 from gpuodt.estimators.classifier import OptimalTreeClassifier
@@ -105,7 +105,7 @@ class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
     """
 
     # Tests put a fake clock on the instance.
-    _clock: Callable[[], float] = staticmethod(time.perf_counter)
+    _clock: Callable[[], float] = staticmethod(compiling.clock)
 
     def __init__(
         self,

@@ -2,160 +2,155 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
+from numpy.typing import NDArray
 
-from gpuodt.backends.protocol import Backend, Subtrees, Sweep
-from gpuodt.search.blocks import Table
-from gpuodt.search.cache import Entry
-from gpuodt.search.space import Node, Space, as_array
+from gpuodt.search.cache import Cache, Entry
+from gpuodt.search.node import Node
 
-_LONGEST_PART = 1.0  # seconds: the best tree and the checkpoint move on at least this often
-_PARTS_PER_STREAM = 6
+# Reading a table takes a few copies of it, some of them twice as wide.
+TABLE_COPIES = 6
 
 
-class Order(NamedTuple):
-    """A block to solve."""
+class BlockRequest(NamedTuple):
+    """A block to solve. `Space.request` makes one."""
 
     node: Node
     lower: int  # a known bound: a tree that reaches it ends the block early
-    relaxed: bool = False  # only bound it, by `bounds.relaxation_pays`
+    bound: int  # only trees that cost less are of use
+    ties: bool  # of the best trees, find the one that the tie rule picks
+    relaxed: bool  # only bound it, by `bounds.relaxation_pays`
+    seconds: float  # a rough time for its sweep
+    nbytes: int  # of its table
 
 
-Answers = list[tuple[Node, Entry]]
-# Hears of each improvement to its blocks, and says whether it wants more.
-Client = Callable[[Answers], bool]
+class Answer(NamedTuple):
+    request: BlockRequest
+    entry: Entry
+    is_final: bool
 
 
-class Partial(NamedTuple):
+class Listener(Protocol):
+    """Whoever waits for a batch."""
+
+    def on_answers(self, answers: list[Answer]) -> bool:
+        """Take in what a part of the sweep has shown, and say whether more is wanted."""
+
+    def withdraw(self, requests: list[BlockRequest]) -> bool:
+        """Stop waiting for these blocks if none is needed any longer, and say whether it did."""
+
+
+class PartialBlock(NamedTuple):
     """A block whose first roots are swept."""
 
     roots_done: int
-    subtrees: Subtrees
+    arrays: Sequence[NDArray[Any]]  # two, which its kind of batch understands
 
 
-def block_seconds(backend: Backend, n_tests: int, rows: int, depth: int) -> float:
+class Batch(ABC):
+    """Blocks of one depth, of which all or none limit their leaves, or are relaxed.
+
+    An executor takes parts, has the back end sweep them, and hands their results back in order.
+    """
+
+    n_roots: int  # a sweep can be cut between any two of these
+    nbytes: int  # of the table that one part gives
+
+    def __init__(self, backend: Any, requests: Sequence[BlockRequest], listener: Listener) -> None:
+        self.backend, self.listener = backend, listener
+        self.requests = list(requests)  # those that are unfinished
+        # Only a block that is too long to share a batch is worth saving in the middle.
+        self.is_resumable = len(requests) == 1 and not requests[0].relaxed
+        self.roots_sent = self.roots_done = 0
+        self.is_started = False
+
+    @property
+    def seconds(self) -> float:
+        """A rough time for all the roots."""
+        return sum(request.seconds for request in self.requests)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether there is a part to send."""
+        return bool(self.requests) and self.roots_sent < self.n_roots
+
+    @property
+    def is_early(self) -> bool:
+        """Whether its best-ranked roots, which hold most of a block's gain, are still to go."""
+        return self.roots_sent <= 2
+
+    def end_after(self, seconds: float) -> int:
+        """Where the shortest next part that takes so long ends."""
+        first, whole = self.roots_sent, self.seconds
+        ends = range(first + 1, self.n_roots)
+        return next((e for e in ends if whole * self.share(first, e) >= seconds), self.n_roots)
+
+    def take_part(self, end: int | None = None) -> tuple[Any, float]:
+        """The next sweep to run, and roughly its seconds. By default it suits the back end."""
+        first, self.roots_sent = self.roots_sent, end or self._next_end()
+        return self._job(first, self.roots_sent), self.seconds * self.share(first, self.roots_sent)
+
+    def absorb(self, job: Any, result: Any, cache: Cache) -> None:
+        """Take in the result of the next part."""
+        self.roots_done = job.last
+        self.deliver(self._read(job, result, cache), cache)
+
+    def deliver(self, answers: list[Answer], cache: Cache) -> None:
+        for answer in answers:
+            cache.put(answer.request.node.key, answer.entry)
+        finished = {id(answer.request) for answer in answers if answer.is_final}
+        wanted = self.listener.on_answers(answers)
+        self.requests = [each for each in self.requests if wanted and id(each) not in finished]
+
+    @abstractmethod
+    def share(self, first: int, last: int) -> float:
+        """The share of the work that lies in a range of roots."""
+
+    @abstractmethod
+    def save(self) -> PartialBlock: ...
+
+    @abstractmethod
+    def restore(self, partial: PartialBlock) -> None: ...
+
+    @abstractmethod
+    def _next_end(self) -> int: ...
+
+    @abstractmethod
+    def _job(self, first: int, last: int) -> Any: ...
+
+    @abstractmethod
+    def _read(self, job: Any, result: Any, cache: Cache) -> list[Answer]:
+        """The answers so far. What else the sweep has shown goes to the cache."""
+
+
+MakeBatch = Callable[[list[BlockRequest], Listener], Batch]
+
+
+def block_seconds(backend: Any, n_tests: int, rows: int, depth: int) -> float:
     """A rough time for a sweep."""
     return comb(n_tests + 1, depth - 1) * backend.triple_seconds(n_tests + 1, rows)
 
 
-def block_bytes(space: Space, n_tests: int, depth: int, limited: bool) -> int:
-    """The size of a block's table."""
-    sizes = 4 if limited or space.prices.split else 1
-    return 4 * space.whole.itemsize * sizes * (n_tests + 1) ** max(0, depth - 2)
+def group(
+    requests: Sequence[BlockRequest], most_seconds: float, most_bytes: float
+) -> Iterator[list[BlockRequest]]:
+    """Cut a list of blocks into batches, none of which outgrows its time or its memory."""
 
+    def kind(request: BlockRequest) -> tuple[int, bool, bool]:
+        return request.node.depth, request.node.leaves > 0, request.relaxed
 
-class Batch:
-    """Blocks of one depth, of which all or none limit their leaves, or are relaxed."""
-
-    def __init__(self, space: Space, orders: Sequence[Order], client: Client, hopeful: bool):
-        """`hopeful` tries the first root alone, in case it reaches the known bound."""
-        self.space, self.client = space, client
-        self.relaxed = orders[0].relaxed
-        self.backend = space.relaxed if self.relaxed and space.relaxed else space.backend
-        self.depth = orders[0].node.depth
-        self.sized = bool(orders[0].node.leaves or space.prices.split)
-        self.orders = list(orders)
-        self.width = 1 + max(len(order.node.cover.tests) for order in orders)
-        self.n_roots = self.width if self.depth == 4 else 1
-        self.partial: Partial | None = None
-        self.resumable = len(orders) == 1 and not self.relaxed
-        self.started = False
-        self._sent = 0
-        covers = (order.node.cover for order in orders)
-        self._seconds = [
-            block_seconds(self.backend, len(c.tests), c.rows, self.depth) for c in covers
-        ]
-        worth_a_call = sum(self._seconds) > space.backend.batch_seconds / 2
-        self._hopeful = hopeful and self.n_roots > 8 and worth_a_call
-        self.nbytes = len(orders) * block_bytes(space, self.width - 1, self.depth, self.sized)
-
-    @property
-    def roots_done(self) -> int:
-        return self.partial.roots_done if self.partial else 0
-
-    @property
-    def ready(self) -> bool:
-        """Whether there is a part to send."""
-        awaits_first_root = self._hopeful and self._sent > 0 and self.partial is None
-        return bool(self.orders) and self._sent < self.n_roots and not awaits_first_root
-
-    @property
-    def early(self) -> bool:
-        """Whether its best-ranked roots, which hold most of a block's gain, are still to go."""
-        return self._sent <= 2
-
-    def share(self, first: int, last: int) -> float:
-        """The share of the work that lies in a range of roots."""
-        if self.depth < 4 or self.width < 3:
-            return float(last > first)
-        return (comb(self.width - first, 3) - comb(self.width - last, 3)) / comb(self.width, 3)
-
-    def resume(self, partial: Partial) -> None:
-        self.partial, self._sent = partial, partial.roots_done
-
-    def next_part(self) -> tuple[Sweep, float]:
-        """The next sweep to run, and roughly its seconds."""
-        covers = [order.node.cover for order in self.orders]
-        seconds = sum(self._seconds)
-        first, last = self._sent, self.n_roots
-        backend = self.backend
-        if self._hopeful and first == 0:
-            last = 2
-        elif len(covers) == 1 and seconds > 4 * backend.batch_seconds:
-            aim = min(_LONGEST_PART, seconds / (_PARTS_PER_STREAM * backend.streams))
-            if backend.streams == 1 and not self.early:
-                aim = min(_LONGEST_PART, seconds / 2)
-            elif backend.streams > 1:
-                # Parts shrink towards the end, so that all streams finish together.
-                aim = min(aim, seconds * self.share(first, last) / (2 * backend.streams))
-            aim = max(aim, 2 * backend.batch_seconds)
-            ends = range(first + 1, last)
-            last = next((end for end in ends if seconds * self.share(first, end) >= aim), last)
-        self._sent = last
-
-        tests = np.zeros((len(covers), self.width), np.int32)
-        for row, cover in zip(tests, covers, strict=True):
-            row[1 : len(cover.tests) + 1] = cover.tests
-        job = Sweep(
-            as_array([cover.itemset for cover in covers]),
-            tests,
-            np.array([len(cover.tests) + 1 for cover in covers], np.int32),
-            np.array([cover.rows for cover in covers], np.int32),
-            self.depth,
-            first,
-            last,
-            self.sized,
-        )
-        return job, seconds * self.share(first, last)
-
-    def absorb(
-        self, job: Sweep, subtrees: Subtrees, poll: Callable[[], None]
-    ) -> tuple[Answers, Answers]:
-        """Take in the next part. Returns the ordered blocks' entries, and others won on the way.
-
-        A subclass that takes long over it calls `poll`.
-        """
-        if self.partial:
-            errors, top = self.partial.subtrees
-            subtrees = Subtrees(np.minimum(errors, subtrees.errors), top)
-        table = Table([order.node for order in self.orders], subtrees, self.space.prices)
-        answers = [
-            (node, table.entry(parent, node.leaves, lower, job.last))
-            for parent, (node, lower, _) in enumerate(self.orders)
-        ]
-        others = list(self._other_sizes(table)) if job.last == self.n_roots else []
-        unsolved = [parent for parent, (_, entry) in enumerate(answers) if entry.choice is None]
-        if len(unsolved) < len(answers):
-            subtrees = Subtrees(subtrees.errors[unsolved], subtrees.top[unsolved])
-            self.orders = [self.orders[parent] for parent in unsolved]
-            self._seconds = [self._seconds[parent] for parent in unsolved]
-        self.partial = Partial(job.last, subtrees)
-        return answers, others
-
-    def _other_sizes(self, table: Table) -> Iterator[tuple[Node, Entry]]:
-        for parent in range(len(self.orders)):
-            yield from table.other_sizes(parent)
+    for _, alike in groupby(sorted(requests, key=kind), key=kind):
+        batch: list[BlockRequest] = []
+        seconds, nbytes = 0.0, 0
+        for request in alike:
+            seconds, nbytes = seconds + request.seconds, nbytes + request.nbytes
+            if batch and (seconds > most_seconds or nbytes > most_bytes):
+                yield batch
+                batch, seconds, nbytes = [], request.seconds, request.nbytes
+            batch.append(request)
+        yield batch

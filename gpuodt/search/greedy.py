@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import plan
-from gpuodt.search.batch import Order
 from gpuodt.search.cache import Entry
-from gpuodt.search.scheduler import Scheduler
-from gpuodt.search.space import UNLIMITED, Cover, Itemset, Node, Space, extend
+from gpuodt.search.driver import Driver
+from gpuodt.search.frames.protocol import Space
+from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, extend
 
 
 def grow_best_first(
@@ -67,7 +67,7 @@ class GreedyTree:
         for parent in parents:
             parent.children = tuple(self._add(next(covers), parent.depth - 1) for _ in (0, 1))
 
-    def improve(self, scheduler: Scheduler, depth: int, offer: Callable[[Entry], None]) -> None:
+    def improve(self, driver: Driver, depth: int, offer: Callable[[Entry], None]) -> None:
         """Solve exactly each subtree that has `depth` levels left, with no more leaves."""
         bottom = [branch for branch in self._branches if branch.depth == depth and branch.children]
         for at in range(0, len(bottom), self._space.survey_size):
@@ -81,11 +81,11 @@ class GreedyTree:
                     offer(self.best())
 
             covers = self._space.survey([branch.itemset for branch in part])
-            orders = [
-                Order(self._space.node(cover, depth, branch.leaves if self._limit else 0), NO_BOUND)
+            nodes = [
+                self._space.node(cover, depth, branch.leaves if self._limit else 0)
                 for branch, cover in zip(part, covers, strict=True)
             ]
-            take(scheduler.solve_blocks(orders, take))
+            take(driver.solve_blocks(nodes, watch=take))
         offer(self.best())
 
     def best(self) -> Entry:

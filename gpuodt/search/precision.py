@@ -324,7 +324,8 @@ def _beside(means: Means, rounded: Rounded, problem: Problem) -> Path | None:
     if not means.checkpoint:
         return None
     path, loss = Path(means.checkpoint), rounded.made
-    digest = hashlib.sha256(loss.fingerprint() + loss.data.columns.tobytes())
+    tests = loss.data.first_cut if isinstance(loss.data, Ranks) else loss.data.columns
+    digest = hashlib.sha256(loss.fingerprint() + tests.tobytes())
     digest.update(repr((replace(problem, objective=None), rounded.prices.split)).encode())
     return path.with_stem(f"{path.stem}-{digest.hexdigest()[:12]}")
 

@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from rich.live import Live
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.2
+
+
+class Standing(NamedTuple):
+    objective: float
+    bound: float
+    share: float | None  # of the work that is settled for good, if that is known
+    subtrees: int
 
 
 class Progress:
@@ -23,14 +30,13 @@ class Progress:
     def due(self, seconds: float) -> bool:
         return bool(self._verbose) and seconds >= self._due
 
-    def show(
-        self, seconds: float, objective: float, bound: float, share: float | None, subtrees: int
-    ) -> None:
+    def show(self, seconds: float, standing: Standing) -> None:
         from rich.console import Console
         from rich.live import Live
         from rich.text import Text
 
         self._due = seconds + _REDRAW_SECONDS
+        objective, bound, share, subtrees = standing
         line = f"best {objective:,.10g}  bound {bound:,.10g}  "
         line += "" if share is None else f"searched {share:.1%}  "
         if share is not None or subtrees:
@@ -62,3 +68,4 @@ class Progress:
     def close(self) -> None:
         if self._live:
             self._live.stop()
+        self._live, self._verbose = None, False

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpuodt.backends import compiling
 from gpuodt.objectives.protocol import Objective
 
 
@@ -35,8 +35,8 @@ class Means:
     devices: tuple[int, ...] | None = None  # CUDA device numbers; None is the current one
     client: Any = None  # a Dask client, or its scheduler's address
     verbose: bool | str = False  # True, False or "auto"
-    started: float = field(default_factory=time.perf_counter)  # on `clock`
-    clock: Callable[[], float] = time.perf_counter
+    started: float = field(default_factory=compiling.clock)  # on `clock`
+    clock: Callable[[], float] = compiling.clock
     checkpoint_interval: float = 10.0  # seconds
     cache_entries: int | None = None  # a cap besides `memory_limit`
     bounds_off: frozenset[str] = frozenset()  # of `bounds.NAMES`, to measure or test them

@@ -1,31 +1,28 @@
-"""The search's two entrances."""
+"""The search's entrances, which put a kind of frame and an executor into the driver."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
-from gpuodt.backends import choose_backend
-from gpuodt.backends.protocol import Backend, BackendError
 from gpuodt.data.bitsets import Bitsets
-from gpuodt.data.ranks import Ranks
-from gpuodt.objectives.errors import Errors
-from gpuodt.search.batch import block_bytes
+from gpuodt.search.budget import Budget
 from gpuodt.search.cache import Cache
 from gpuodt.search.checkpoint import Checkpoint
-from gpuodt.search.cuts.opening import prepare_cuts
-from gpuodt.search.cuts.run import CutRun
-from gpuodt.search.cuts.scheduler import CutScheduler
-from gpuodt.search.pipeline import TABLE_COPIES
+from gpuodt.search.driver import Driver
+from gpuodt.search.executors.local import LocalExecutor
+from gpuodt.search.executors.protocol import Executor, Owner
+from gpuodt.search.frames.binary.stages import BinaryStages
+from gpuodt.search.frames.thresholds.space import ThresholdSpace
+from gpuodt.search.frames.thresholds.stages import ThresholdStages
+from gpuodt.search.incumbent import Incumbent
+from gpuodt.search.node import INFINITE, Node
+from gpuodt.search.opening import open_space
 from gpuodt.search.precision import solve_precisely, solve_sizes_precisely
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Solution
-from gpuodt.search.run import Run
-from gpuodt.search.scheduler import Scheduler
-from gpuodt.search.space import INFINITE, UNLIMITED, Node, Space
-
-_DEFAULT_MEMORY = 1 << 30
+from gpuodt.search.run import Run, Stages
 
 
 class Interrupted(KeyboardInterrupt):
@@ -57,100 +54,67 @@ def _unless_interrupted(solution: Solution) -> Solution:
     return solution
 
 
+@contextmanager
+def open_driver(
+    data: Bitsets, problem: Problem, means: Means, budget: Budget
+) -> Iterator[tuple[Driver, Node]]:
+    """A driver on open back ends, and the root. The drivers of one budget share its memory."""
+    with ExitStack() as stack:
+        executor: Callable[[Owner], Executor] = LocalExecutor
+        if means.client is None:
+            space = open_space(data, problem, means, stack)
+        else:
+            from gpuodt.search.executors.dask.opening import open_cluster
+
+            space, executor = open_cluster(data, problem, means, stack)
+        root = space.root()
+        budget.memory.limit = max(budget.memory.limit, space.memory_limit(root, means.memory_limit))
+        cache = stack.enter_context(closing(Cache(budget.memory, means.cache_entries)))
+        driver = Driver(space, cache, budget, executor)
+        stack.callback(driver.abandon)
+        yield driver, root
+
+
+def new_run(driver: Driver, root: Node, means: Means, checkpoint: Checkpoint | None = None) -> Run:
+    incumbent = Incumbent(driver, root)
+    stages: Stages = (
+        ThresholdStages(driver, incumbent, means, _solve)
+        if isinstance(driver.space, ThresholdSpace)
+        else BinaryStages(driver, incumbent, means.strategy)
+    )
+    return Run(driver, incumbent, stages, checkpoint)
+
+
 def _solve(data: Bitsets, problem: Problem, means: Means) -> Solution:
-    with _prepare(data, problem, means) as (scheduler, root):
-        path, loss = means.checkpoint, scheduler.space.loss
-        checkpoint = Checkpoint(path, loss, problem, means) if path else None
-        return _run(scheduler, root, means, checkpoint).solve()
+    with closing(Budget(means)) as budget, open_driver(data, problem, means, budget) as opened:
+        path, (driver, root) = means.checkpoint, opened
+        checkpoint = Checkpoint(path, driver.space, problem, means) if path else None
+        run = new_run(driver, root, means, checkpoint)
+        budget.standing = run.standing
+        return run.solve(budget.time_limit)
 
 
 def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution]:
-    limit = means.time_limit
-    with _prepare(data, problem, means) as (scheduler, root):
+    with closing(Budget(means)) as budget, open_driver(data, problem, means, budget) as opened:
+        limit, (driver, root) = budget.time_limit, opened
         # The best tree of any size tells where to stop. The smaller ones cost more than it does.
-        largest = _run(scheduler, root, replace(means, time_limit=limit and limit / 2))
-        last = largest.solve()
-        if largest.interrupted:
+        largest = new_run(driver, root, means)
+        budget.standing = largest.standing
+        last, best = largest.solve(limit / 2), largest.incumbent.best
+        if largest.is_interrupted:
             return [last]
         solutions: list[Solution] = []
-        smaller = largest.best._replace(upper=INFINITE)
+        smaller = best._replace(upper=INFINITE)
         for leaves in range(1, last.nodes.n_splits + 1):
-            if solutions and limit is not None and solutions[-1].result.seconds >= limit:
+            if solutions and solutions[-1].result.seconds >= limit:
                 nodes, result = solutions[-1]
                 result = replace(result, status="time_limit", lower_bound=last.result.lower_bound)
                 solutions.append(Solution(nodes, result))
                 continue
-            run = _run(scheduler, scheduler.space.node(root.cover, root.depth, leaves), means)
-            run.best = run.best.merge(smaller)
-            solutions.append(run.solve())
-            if run.interrupted or run.best.upper <= largest.best.upper:
+            run = new_run(driver, driver.space.node(root.cover, root.depth, leaves), means)
+            run.incumbent.best, budget.standing = run.incumbent.best.merge(smaller), run.standing
+            solutions.append(run.solve(limit))
+            if run.is_interrupted or run.incumbent.best.upper <= best.upper:
                 return solutions
-            smaller = run.best._replace(lower=largest.best.lower)
+            smaller = run.incumbent.best._replace(lower=best.lower)
         return [*solutions, last]
-
-
-def _run(scheduler: Scheduler, root: Node, means: Means, saved: Checkpoint | None = None) -> Run:
-    if means.client is not None:
-        from gpuodt.search.cluster.opening import ClusterRun
-
-        return ClusterRun(scheduler, root, means, saved)
-    return (CutRun if isinstance(scheduler, CutScheduler) else Run)(scheduler, root, means, saved)
-
-
-def _prepare(
-    data: Bitsets, problem: Problem, means: Means
-) -> AbstractContextManager[tuple[Scheduler, Node]]:
-    if means.client is not None:
-        from gpuodt.search.cluster.opening import prepare_cluster
-
-        return prepare_cluster(data, problem, means)
-    if isinstance(data, Ranks):
-        return prepare_cuts(data, problem, means)
-    return prepare(data, problem, means)
-
-
-@contextmanager
-def prepare(data: Bitsets, problem: Problem, means: Means) -> Iterator[tuple[Scheduler, Node]]:
-    """A scheduler on an open back end, and the problem's root."""
-    assert not isinstance(data, Ranks), "these hold no bitsets"
-    if means.client is not None:
-        raise ValueError("This kind of search runs on one machine only. Pass client=None.")
-    objective = problem.objective
-    loss = objective.loss(data, problem.min_leaf) if objective else Errors(data)
-    if problem.max_depth is None and problem.max_leaves:
-        problem = replace(problem, max_depth=problem.max_leaves - 1)
-    depth = UNLIMITED if problem.max_depth is None else problem.max_depth
-    with ExitStack() as stack:
-
-        def open_backend(name: str, min_leaf: int) -> Backend:
-            where = means.n_jobs, means.devices
-            backend = choose_backend(name, loss.data, min_leaf, depth, *where, loss)
-            stack.callback(backend.close)
-            return backend
-
-        backend = open_backend(means.backend, problem.min_leaf)
-        space = Space(loss, backend, problem, means)
-        (cover,) = space.survey([()])
-        root = space.node(cover, depth, min(problem.max_leaves or 0, cover.rows))
-        cache = Cache(_memory_limit(space, root, means.memory_limit), means.cache_entries)
-        relaxes = loss.two_way and problem.min_leaf > 1 and not root.is_block
-        if relaxes and "relaxation" not in means.bounds_off:
-            with suppress(BackendError):  # a device may have no room for a second copy of the data
-                space.relaxed = open_backend(backend.name, 1)
-        yield Scheduler(space, cache, lambda: None), root
-
-
-def _memory_limit(space: Space, root: Node, limit: int | None) -> int:
-    """The limit in bytes. It must hold the data, and a table with the copies that reading takes."""
-    table = block_bytes(
-        space, len(root.cover.tests), min(root.depth, space.block_depth), root.leaves > 0
-    )
-    needed = space.data.columns.nbytes + (TABLE_COPIES + 2) * table
-    if limit is None:
-        return max(_DEFAULT_MEMORY, 2 * needed)
-    if limit < needed:
-        raise ValueError(
-            f"memory_limit is {limit:,} bytes, but the packed data and one table of subtrees need "
-            f"{needed:,} bytes ({-(-needed // 10**6):,} MB). Raise the limit, or use fewer tests."
-        )
-    return limit

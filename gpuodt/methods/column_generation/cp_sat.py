@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuodt.methods.column_generation.options import USER
 from gpuodt.methods.extras import solver_module
-from gpuodt.methods.watch import Watch
+from gpuodt.search.budget import Budget
 
 
 def cp_model() -> Any:
@@ -18,7 +18,7 @@ def maximise(
     model: Any,
     terms: Sequence[tuple[Any, int]],
     watched: Sequence[Any],
-    watch: Watch,
+    budget: Budget,
 ) -> tuple[int, list[list[bool]]]:
     """The optimum of a weighted sum, and the `watched` variables in every solution on the way."""
     sat = cp_model()
@@ -32,7 +32,7 @@ def maximise(
     solver = sat.CpSolver()
     solver.parameters.num_workers = 1
     solver.parameters.catch_sigint_signal = False
-    status = watch.run(lambda: solver.solve(model, Collector()), solver.stop_search)
+    status = budget.call(lambda: solver.solve(model, Collector()), solver.stop_search)
     if status != sat.OPTIMAL:
         raise RuntimeError(f"CP-SAT failed on a subproblem: {solver.status_name(status)}.")
     return round(solver.objective_value), solutions

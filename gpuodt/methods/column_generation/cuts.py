@@ -12,7 +12,7 @@ from gpuodt.methods.column_generation.cp_sat import cp_model, maximise
 from gpuodt.methods.column_generation.master import Master
 from gpuodt.methods.column_generation.options import TOLERANCE
 from gpuodt.methods.column_generation.problem import as_bits, follow, from_bits
-from gpuodt.methods.watch import Watch
+from gpuodt.search.budget import Budget
 
 _ROUNDS = 10
 _CUTS_PER_ROUND = 10
@@ -27,14 +27,14 @@ _LIMITS = {
 
 
 class Separator:
-    def __init__(self, master: Master, mode: str, watch: Watch) -> None:
-        self._master, self._mode, self._watch = master, mode, watch
+    def __init__(self, master: Master, mode: str, budget: Budget) -> None:
+        self._master, self._mode, self._budget = master, mode, budget
         self.n_generated = 0
         problem = master.problem
         self._added = np.zeros(problem.n_points, np.bool_)
         self._chunks = []  # each [literals, words]
         for at in range(0, problem.n_points if mode != "none" else 0, _CHUNK_POINTS):
-            watch.poll()
+            budget.poll()
             answers = problem.answers(problem.points[at : at + _CHUNK_POINTS])
             if mode == "all":
                 master.add_points(answers, 1.0, 1.0)
@@ -59,7 +59,7 @@ class Separator:
         problem, (low, high) = self._master.problem, _LIMITS[self._mode]
         parts = [np.empty(0)]
         for bits, count in self._chunks:
-            self._watch.poll()
+            self._budget.poll()
             parts.append(flows @ from_bits(follow(bits, literals), count))
         total = np.concatenate(parts)
         excess = np.where(self._added, 0, np.maximum(low - total, total - high))
@@ -83,7 +83,7 @@ class Separator:
             model.add_bool_and(steps).only_enforce_if(theta)
             model.add_bool_or([theta, *(~step for step in steps)])
             terms.append((theta, round(flow * _SCALE)))
-        _, solutions = maximise(model, terms, psi, self._watch)
+        _, solutions = maximise(model, terms, psi, self._budget)
         answers = problem.answers(np.packbits(solutions, axis=1, bitorder="little"))
         known = {point.tobytes() for point in self._master.answers.T}
         is_new = [point.tobytes() not in known for point in answers.T]

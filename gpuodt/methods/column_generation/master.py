@@ -18,7 +18,7 @@ from gpuodt.methods.column_generation.options import TOLERANCE, USER
 from gpuodt.methods.column_generation.pool import Pool
 from gpuodt.methods.column_generation.problem import Problem, follow
 from gpuodt.methods.extras import solver_module
-from gpuodt.methods.watch import OutOfTime, Watch
+from gpuodt.search.budget import Budget, OutOfTime
 
 _DUAL_SIMPLEX, _PRIMAL_SIMPLEX = 1, 4
 _CHUNK_CELLS = 1 << 22
@@ -35,8 +35,8 @@ class Duals(NamedTuple):
 
 
 class Master:
-    def __init__(self, problem: Problem, watch: Watch) -> None:
-        self.problem, self._watch = problem, watch
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self.problem, self._budget = problem, budget
         self.paths: list[Path] = []
         self.pool = Pool(problem.depth)
         self.literals = np.empty((0, problem.depth), np.intp)  # by path
@@ -83,7 +83,7 @@ class Master:
         """Add a beta row, between these limits, for each point of `answers` [literals, points]."""
         step = max(1, _CHUNK_CELLS // len(self.paths))
         for at in range(0, answers.shape[1], step):
-            self._watch.poll()
+            self._budget.poll()
             part = answers[:, at : at + step]
             rows, paths = follow(part, self.literals).T.nonzero()
             limits = np.array([[low], [high]], np.float64).repeat(part.shape[1], axis=1)
@@ -95,12 +95,12 @@ class Master:
     def solve(self) -> None:
         """Solve the relaxation, for `value`, `flows` and `duals`."""
         highs, optimal = self._highs, self._highspy.HighsModelStatus.kOptimal
-        self._watch.run(highs.run, highs.cancelSolve)
+        self._budget.call(highs.run, highs.cancelSolve)
         if highs.getModelStatus() != optimal:
             # CART's tree is always feasible, so the trouble is numerical: drop the basis.
             highs.clearSolver()
             highs.setOptionValue("simplex_strategy", _DUAL_SIMPLEX)
-            self._watch.run(highs.run, highs.cancelSolve)
+            self._budget.call(highs.run, highs.cancelSolve)
         if (status := highs.getModelStatus()) != optimal:
             raise RuntimeError(f"HiGHS failed on the master: {highs.modelStatusToString(status)}.")
         solution = highs.getSolution()
@@ -141,14 +141,14 @@ class Master:
         self._check(highs.changeColsIntegrality(len(columns), columns, kinds))
         for name, value in {"presolve": "on", "mip_rel_gap": 0.0, "mip_abs_gap": 0.999}.items():
             highs.setOptionValue(name, value)
-        if (left := self._watch.left()) < math.inf:
+        if (left := self._budget.left()) < math.inf:
             highs.setOptionValue("time_limit", max(left, 1e-3))
         # Subscribing afresh forgets a request to stop the relaxation, which `cancelSolve` keeps.
         highs.HandleUserInterrupt = False
         stopped: list[bool] = []
         highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(bool(stopped)))
         try:
-            self._watch.run(highs.run, lambda: stopped.append(True))
+            self._budget.call(highs.run, lambda: stopped.append(True))
         except OutOfTime:
             if not stopped:
                 return None, False

@@ -13,7 +13,7 @@ from gpuodt.methods.column_generation.candidates import Path
 from gpuodt.methods.column_generation.master import Master
 from gpuodt.methods.column_generation.options import TOLERANCE
 from gpuodt.methods.column_generation.problem import Problem
-from gpuodt.methods.watch import Watch
+from gpuodt.search.budget import Budget
 
 _PATHS_PER_LEAF = 10
 
@@ -45,15 +45,15 @@ def random_paths(problem: Problem, count: int, rng: np.random.Generator) -> list
 class Enumeration:
     """Exact pricing. A path's correct rows never change, so they are counted only once."""
 
-    def __init__(self, problem: Problem, watch: Watch) -> None:
-        self._problem, self._watch = problem, watch
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self._problem, self._budget = problem, budget
         self._choices = [problem.choices(leaf) for leaf in range(problem.n_leaves)]
         self._correct = []  # by leaf, with an axis for each ancestor's pick
         for choices in self._choices:
             grid = np.stack(np.meshgrid(*choices, indexing="ij"), axis=-1)
             parts = []
             for literals in grid:
-                watch.poll()
+                budget.poll()
                 parts.append(problem.correct(literals.reshape(-1, problem.depth)))
             self._correct.append(np.reshape(parts, grid.shape[:-1]))
 
@@ -74,7 +74,7 @@ class Enumeration:
         duals, half = master.duals, self._problem.depth // 2
         paths, slack = [], 0.0
         for leaf, choices in enumerate(self._choices):
-            self._watch.poll()
+            self._budget.poll()
             shape: tuple[int, ...] = self._correct[leaf].shape
             gammas = (gamma[:size] for gamma, size in zip(duals.gamma[leaf], shape, strict=True))
             costs = (self._correct[leaf] - reduce(np.add.outer, gammas)).ravel() - duals.alpha[leaf]

@@ -21,7 +21,7 @@ from gpuodt.methods.column_generation.problem import Problem
 from gpuodt.methods.column_generation.subproblems import Subproblems
 from gpuodt.methods.column_generation.training import Splits, Training
 from gpuodt.methods.extras import solver_module
-from gpuodt.methods.watch import OutOfTime, Watch
+from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.request import Means
 from gpuodt.search.result import Result
 from gpuodt.tree import Tree
@@ -37,9 +37,9 @@ def solve(X: Any, y: Any, options: Options, means: Means) -> tuple[Tree, Result]
     solver_module("highspy", USER)
     if options.pricing != "enumeration" or options.cuts == "generated":
         cp_model()
-    watch = Watch(means)
+    budget = Budget(means)
     try:
-        run = _Run(Training.read(X, y), options, watch)
+        run = _Run(Training.read(X, y), options, budget)
         try:
             run.generate()
             status = "heuristic"
@@ -49,16 +49,17 @@ def solve(X: Any, y: Any, options: Options, means: Means) -> tuple[Tree, Result]
             status = "interrupted"
         return run.conclude(status)
     finally:
-        watch.close()
+        budget.close()
 
 
 class _Run:
-    def __init__(self, data: Training, options: Options, watch: Watch) -> None:
-        self.data, self.options, self.watch = data, options, watch
+    def __init__(self, data: Training, options: Options, budget: Budget) -> None:
+        self.data, self.options, self.budget = data, options, budget
+        self._time_limit = budget.time_limit  # of which each phase gets a share
         self.rng = np.random.default_rng(options.seed)
         self.cart = Splits()
         if options.depth and data.features:
-            self.cart = full_cart(data, options.depth, lambda: watch.left() <= 0)
+            self.cart = full_cart(data, options.depth, lambda: budget.left() <= 0)
         self.splits, self.errors = self.cart, data.errors(self.cart)
         self.cart_errors, self.bound = self.errors, 0
         self.lp_bound: float | None = None
@@ -68,12 +69,12 @@ class _Run:
         self.iterations = self.n_sampled = 0
 
     def generate(self) -> None:
-        options, watch = self.options, self.watch
+        options, budget = self.options, self.budget
         if not self.cart:
             # No split is allowed, possible or needed.
             self.bound = self.errors
             return
-        watch.record(self.errors, self.bound)
+        budget.record(self.errors, self.bound)
         self.lists = candidates.choose(self.cart, [], options.depth)
         if not self.errors:
             return
@@ -81,11 +82,11 @@ class _Run:
         if options.integer_master == "recursion":
             self._relax(master)
             return
-        watch.share, closed = _BRANCHING_STARTS, False
+        budget.time_limit, closed = _BRANCHING_STARTS * self._time_limit, False
         with suppress(OutOfTime):
             self._relax(master)
             closed = True
-        watch.share = 1.0
+        budget.time_limit = self._time_limit
         if self.errors > self.bound:
             picks, finished = master.solve_integer()
             if picks is not None:
@@ -95,21 +96,21 @@ class _Run:
                 raise OutOfTime
 
     def _set_up(self) -> Master:
-        options, watch, depth = self.options, self.watch, self.options.depth
+        options, budget, depth = self.options, self.budget, self.options.depth
         samples, starts = [], []
         with suppress(OutOfTime):
-            watch.share = _SAMPLING_ENDS
-            sampler = Sampler(self.data, depth, watch.poll)
+            budget.time_limit = _SAMPLING_ENDS * self._time_limit
+            sampler = Sampler(self.data, depth, budget.poll)
             with suppress(OutOfTime):
                 for _ in range(options.n_subsamples):
                     samples.append(sampler.grow(_CANDIDATE_ROWS, self.rng))
-            watch.share = _INITIALISATION_ENDS
+            budget.time_limit = _INITIALISATION_ENDS * self._time_limit
             for _ in range(options.n_initial_trees):
                 starts.append(sampler.grow(_INITIAL_ROWS, self.rng))
-        watch.share = 1.0
+        budget.time_limit = self._time_limit
         self.lists, self.n_sampled = candidates.choose(self.cart, samples, depth), len(samples)
-        watch.poll()
-        master = Master(Problem(self.data, self.lists, options.preprocess), watch)
+        budget.poll()
+        master = Master(Problem(self.data, self.lists, options.preprocess), budget)
         # CART's tree, padded to full depth, keeps the master feasible under every cut.
         master.add_paths(Path(leaf, (0,) * depth) for leaf in range(2**depth))
         master.add_paths(candidates.initial_paths(self.lists, starts, depth))
@@ -119,11 +120,11 @@ class _Run:
     def _relax(self, master: Master) -> None:
         """Price and separate until neither finds anything, or the tree meets the bound."""
         options, problem = self.options, master.problem
-        separator = self.separator = Separator(master, options.cuts, self.watch)
+        separator = self.separator = Separator(master, options.cuts, self.budget)
         exact: Pricing = (
-            Enumeration(problem, self.watch)
+            Enumeration(problem, self.budget)
             if options.pricing == "enumeration"
-            else Subproblems(problem, self.watch, merged=options.pricing == "merged")
+            else Subproblems(problem, self.budget, merged=options.pricing == "merged")
         )
         if isinstance(exact, Enumeration) and options.add_best_tree:
             master.add_paths(exact.best_tree())
@@ -143,12 +144,12 @@ class _Run:
             self.lp_bound = problem.n_rows - master.value
             most_correct = math.floor(master.duals.offset + slack + TOLERANCE)
             self.bound = max(self.bound, problem.n_rows - most_correct)
-            self.watch.record(self.errors, self.bound)
+            self.budget.record(self.errors, self.bound)
             if self.errors > self.bound and not separator.separate():
                 return
 
     def _take_best(self, master: Master) -> None:
-        self.watch.work = len(master.paths)
+        self.budget.work = len(master.paths)
         errors = self.data.n_rows - master.pool.correct
         if self.options.integer_master == "recursion" and errors < self.errors:
             self._offer(master.problem.splits(master.pool.picks()), errors)
@@ -156,12 +157,12 @@ class _Run:
     def _offer(self, splits: Splits, errors: int) -> None:
         if errors < self.errors:
             self.splits, self.errors = splits, errors
-            self.watch.record(errors, self.bound)
+            self.budget.record(errors, self.bound)
 
     def conclude(self, status: str) -> tuple[Tree, Result]:
-        tree, master, watch = self.data.tree(self.splits), self.master, self.watch
+        tree, master, budget = self.data.tree(self.splits), self.master, self.budget
         errors = self.data.n_rows - int(tree.counts[tree.children[:, 0] < 0].max(axis=1).sum())
-        watch.record(errors, self.bound)
+        budget.record(errors, self.bound)
         tests = {test for tests in self.lists for test in tests}
         conditions = {test: self.data.condition(test) for test in tests}
         scope = f"all trees of depth at most {self.options.depth}"
@@ -187,7 +188,7 @@ class _Run:
             scope=scope,
             backend="highs",
             kernels=f"{self.options.pricing} pricing",
-            seconds=watch.seconds(),
-            history=tuple(watch.history),
+            seconds=budget.seconds(),
+            history=tuple(budget.history),
             details=details,
         )

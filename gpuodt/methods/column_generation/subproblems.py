@@ -14,7 +14,7 @@ from gpuodt.methods.column_generation.cp_sat import cp_model, maximise
 from gpuodt.methods.column_generation.master import Duals, Master
 from gpuodt.methods.column_generation.pricing import Priced
 from gpuodt.methods.column_generation.problem import Problem, from_bits
-from gpuodt.methods.watch import Watch
+from gpuodt.search.budget import Budget
 
 _SCALE = 10**5
 
@@ -22,8 +22,8 @@ _SCALE = 10**5
 class Subproblems:
     """Stops at the first subproblem that yields columns, and starts after it the next time."""
 
-    def __init__(self, problem: Problem, watch: Watch, merged: bool) -> None:
-        self._problem, self._watch = problem, watch
+    def __init__(self, problem: Problem, budget: Budget, merged: bool) -> None:
+        self._problem, self._budget = problem, budget
         labels = [None] if merged else range(problem.n_classes)
         self._turns = [(leaf, label) for leaf in range(problem.n_leaves) for label in labels]
         self._models: dict[tuple[int, int | None], _Subproblem] = {}
@@ -35,7 +35,7 @@ class Subproblems:
             leaf, label = key = self._turns[self._turn]
             self._turn = (self._turn + 1) % len(self._turns)
             if key not in self._models:
-                self._models[key] = _Subproblem(self._problem, leaf, label, self._watch)
+                self._models[key] = _Subproblem(self._problem, leaf, label, self._budget)
             found, most = self._models[key].solve(master.duals)
             # The coefficients were rounded, so each path is priced again exactly.
             if paths := master.improving(found):
@@ -51,8 +51,8 @@ class _Subproblem:
     tell apart share one y, and those that cannot reach the leaf have none.
     """
 
-    def __init__(self, problem: Problem, leaf: int, label: int | None, watch: Watch) -> None:
-        self._leaf, self._watch = leaf, watch
+    def __init__(self, problem: Problem, leaf: int, label: int | None, budget: Budget) -> None:
+        self._leaf, self._budget = leaf, budget
         self._model = model = cp_model().CpModel()
         choices = problem.choices(leaf)
         self._literals = np.concatenate(choices)
@@ -89,7 +89,7 @@ class _Subproblem:
 
     def _follows(self, pattern: bytes) -> Any:
         if pattern not in self._y:
-            self._watch.poll()
+            self._budget.poll()
             y = self._y[pattern] = self._model.new_bool_var("")
             away = []
             for level, start in zip(self._u, self._starts.tolist(), strict=True):
@@ -113,7 +113,7 @@ class _Subproblem:
         rounded = np.rint(scaled)
         terms = [(variable, int(n)) for (variable, _), n in zip(costs, rounded, strict=True)]
         watched = [u for level in self._u for u in level]
-        most, solutions = maximise(self._model, self._gains + terms, watched, self._watch)
+        most, solutions = maximise(self._model, self._gains + terms, watched, self._budget)
         picks = (np.flatnonzero(solution) - self._starts for solution in solutions)
         paths = [Path(self._leaf, tuple(each.tolist())) for each in picks]
         lost = np.maximum(scaled - rounded, 0).sum()

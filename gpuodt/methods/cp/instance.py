@@ -19,7 +19,7 @@ from gpuodt.data.selection import Wanted, select
 from gpuodt.data.table import Table
 from gpuodt.data.tallies import Tallies, Weighing
 from gpuodt.methods.columns import read_features
-from gpuodt.search.space import Itemset, as_array
+from gpuodt.search.node import Itemset, as_array
 
 # Roughly what a leaf costs the solver. It makes "auto" offer fewer cuts than to the kernels.
 _LEAF_SECONDS = 1.5e-6

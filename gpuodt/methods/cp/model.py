@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuodt.methods.cp.instance import Instance
 from gpuodt.methods.cp.variables import Variables, path_to
-from gpuodt.search.orders import fixed_merit
+from gpuodt.search.frames.binary.orders import fixed_merit
 
 
 def build(

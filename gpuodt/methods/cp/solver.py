@@ -23,7 +23,7 @@ from gpuodt.methods.cp.model import build
 from gpuodt.methods.cp.outlook import Outlook, is_affordable
 from gpuodt.methods.cp.variables import Variables, path_to
 from gpuodt.methods.extras import solver_module
-from gpuodt.methods.watch import OutOfTime, Watch
+from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Step
 from gpuodt.tree import Tree
@@ -51,7 +51,7 @@ def solve(
     instance = Instance.read(X, table, y, wanted, keep_equal=options.add_constraints is not None)
     path_levels(instance, options.depth)
     run, status = _Run(sat, instance, options, means), "time_limit"
-    with closing(run.watch):
+    with closing(run.budget):
         try:
             run.solve()
         except OutOfTime:
@@ -66,7 +66,7 @@ def solve(
             "time_limit, or lower max_depth or max_thresholds."
         )
     tree = run.best.tree(instance)
-    objective, bound, seconds = float(run.best.errors), float(run.bound), run.watch.seconds()
+    objective, bound, seconds = float(run.best.errors), float(run.bound), run.budget.seconds()
     return tree, Result(
         objective,
         bound,
@@ -74,7 +74,7 @@ def solve(
         _scope(instance, options),
         *run.engine,
         seconds,
-        (*run.watch.history, Step(seconds, objective, bound)),
+        (*run.budget.history, Step(seconds, objective, bound)),
         run.subtrees,
         details=run.details,
     )
@@ -88,7 +88,7 @@ class _Run:
         self._lock = threading.Lock()
         # Only then is every tree of the search a solution of the model.
         self._is_plain = not options.complete and options.add_constraints is None
-        self.watch = Watch(means)
+        self.budget = Budget(means)
         self.best: Answer | None = None
         self.bound = self.subtrees = 0
         self.engine = "cpu", "CP-SAT"
@@ -135,7 +135,7 @@ class _Run:
         self._base, self._v = model, v
 
     def _cover(self, model: Any) -> Cover:
-        return Cover(self._sat, model, self._instance, self._v, self.watch.poll)
+        return Cover(self._sat, model, self._instance, self._v, self.budget.poll)
 
     def _up_to(self, depth: int) -> Any:
         model = self._base.clone()
@@ -155,7 +155,7 @@ class _Run:
             self._options.use_search and is_affordable(self._instance, depth)
         ):
             return
-        outlook = Outlook(self._instance, depth, self.watch.poll)
+        outlook = Outlook(self._instance, depth, self.budget.poll)
         proves = depth == self._options.depth
         for cap in islice(outlook.caps(), None if proves else _OPENING_ROUNDS):
             cap = min(cap, self.best.errors - 1) if self.best else cap
@@ -170,7 +170,7 @@ class _Run:
         """Its bound holds under any constraint, which can only take trees away."""
         means, instance = self._means, self._instance
         if means.time_limit is not None:
-            left = max(self.watch.left(), 0)
+            left = max(self.budget.left(), 0)
             means = replace(means, time_limit=means.time_limit - (1 - _SEARCH_SHARE) * left)
         problem = Problem(self._options.depth, instance.min_leaf)
         try:
@@ -210,7 +210,7 @@ class _Run:
             self.details["n_conflicts"] += solver.num_conflicts
             return status
 
-        status = self.watch.run(call, solver.stop_search)
+        status = self.budget.call(call, solver.stop_search)
         if status == sat.MODEL_INVALID:
             raise ValueError(f"CP-SAT refuses the model. Check add_constraints: {model.validate()}")
         if status in (sat.OPTIMAL, sat.FEASIBLE):
@@ -239,7 +239,7 @@ class _Run:
         best.hint(model, v)
         solver = self._solver()
         solver.parameters.max_deterministic_time = _SIDE_WORK
-        status = self.watch.run(lambda: solver.solve(model), solver.stop_search)
+        status = self.budget.call(lambda: solver.solve(model), solver.stop_search)
         if status in (self._sat.OPTIMAL, self._sat.FEASIBLE):
             self.best = Answer.of_solver(solver, v)
 
@@ -263,7 +263,7 @@ class _Run:
                 self.bound = max(self.bound, math.ceil(bound - 1e-6))
             if self.best:
                 self.bound = min(self.bound, self.best.errors)
-                self.watch.record(self.best.errors, self.bound)
+                self.budget.record(self.best.errors, self.bound)
 
 
 def _scope(instance: Instance, options: Options) -> str:

@@ -14,7 +14,8 @@ from gpuodt.methods.forest.lpboost import SoftMargin
 from gpuodt.methods.forest.mdboost import MeanVariance
 from gpuodt.methods.forest.pricing import Member, Priced, Pricing
 from gpuodt.methods.forest.sample import Answer, Master, MasterFailed, Reals, Sample
-from gpuodt.search.progress import Progress
+from gpuodt.search.budget import Budget, OutOfTime
+from gpuodt.search.progress import Standing
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Step
 
@@ -57,16 +58,18 @@ def grow(bits: Bitsets, sample: Sample, problem: Problem, options: Options, mean
 class _Rounds:
     def __init__(self, pricing: Pricing, sample: Sample, options: Options, means: Means) -> None:
         self._pricing, self._sample, self._options, self._means = pricing, sample, options, means
-        self._progress = Progress(means.verbose)
+        self._budget = Budget(means)
+        self._budget.standing = self._standing
         self._members: list[Member] = []
         self._searches: list[Result] = []
-        self._history: list[Step] = []
         self._bound = 1.0  # on the value: no margin is greater
         self._best: Answer | None = None
 
     def run(self) -> Forest:
         try:
             status = self._generate()
+        except OutOfTime:
+            status = "time_limit"
         except _Stop as stop:
             status = stop.args[0]
         except KeyboardInterrupt:
@@ -78,7 +81,7 @@ class _Rounds:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             status = "error"
         finally:
-            self._progress.close()
+            self._budget.close()
         return self._forest(status)
 
     def _generate(self) -> str:
@@ -137,14 +140,12 @@ class _Rounds:
                 return priced
             if duals is answer.duals and priced.result.optimal:
                 return None
-        raise _Stop("time_limit")
+        raise OutOfTime
 
     def _price(self, duals: Reals, share: float) -> Priced:
-        means, limit = self._means, self._means.time_limit
-        if limit is not None:
-            limit -= (1 - share) * max(limit - self._seconds(), 0)
         # The forest draws the progress line, between searches.
-        priced = self._pricing.price(duals, replace(means, time_limit=limit, verbose=False))
+        means = replace(self._means, time_limit=self._budget.after(share), verbose=False)
+        priced = self._pricing.price(duals, means)
         self._searches.append(priced.result)
         return priced
 
@@ -161,24 +162,19 @@ class _Rounds:
     def _is_closed(self) -> bool:
         return self._best is not None and self._bound - self._best.value <= TOLERANCE
 
-    def _seconds(self) -> float:
-        return self._means.clock() - self._means.started
-
     def _record(self) -> None:
         assert self._best is not None
-        objective, bound = 0.0 - self._best.value, 0.0 - max(self._bound, self._best.value)
-        if not self._history or self._history[-1][1:] != (objective, bound):
-            self._history.append(Step(self._seconds(), objective, bound))
+        self._budget.record(0.0 - self._best.value, 0.0 - max(self._bound, self._best.value))
+
+    def _standing(self) -> Standing:
+        share = len(self._members) / (self._options.max_trees or math.inf)
+        subtrees = sum(each.subtrees for each in self._searches)
+        return Standing(*self._budget.history[-1][1:], share, subtrees)
 
     def _poll(self) -> float:
-        seconds, limit = self._seconds(), self._means.time_limit
-        if self._progress.due(seconds):
-            share = len(self._members) / (self._options.max_trees or math.inf)
-            subtrees = sum(each.subtrees for each in self._searches)
-            self._progress.show(seconds, *self._history[-1][1:], share, subtrees)
-        if limit is not None and seconds >= limit:
-            raise _Stop("time_limit")
-        return math.inf if limit is None else limit - seconds
+        """The seconds that are left."""
+        self._budget.poll()
+        return max(self._budget.left(), 0)
 
     def _forest(self, status: str) -> Forest:
         assert self._best is not None
@@ -188,7 +184,7 @@ class _Rounds:
         if self._is_closed and status == "time_limit":
             status = "optimal"
         bound = objective if self._is_closed else -self._bound
-        seconds, searches = self._seconds(), self._searches
+        seconds, searches = self._budget.seconds(), self._searches
         result = Result(
             objective,
             bound,
@@ -197,7 +193,7 @@ class _Rounds:
             searches[0].backend,
             searches[0].kernels,
             seconds,
-            (*self._history, Step(seconds, objective, bound)),
+            (*self._budget.history, Step(seconds, objective, bound)),
             sum(each.subtrees for each in searches),
             sum(each.cache_hits for each in searches),
             sum(each.cache_evictions for each in searches),

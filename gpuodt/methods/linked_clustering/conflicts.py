@@ -11,7 +11,7 @@ from gpuodt.methods.linked_clustering import clauses
 from gpuodt.methods.linked_clustering.formula import Formula
 from gpuodt.methods.linked_clustering.problem import Problem
 from gpuodt.methods.linked_clustering.sat import Sat
-from gpuodt.methods.linked_clustering.watch import OutOfTime
+from gpuodt.search.budget import OutOfTime
 
 _SLICE = 10_000  # conflicts
 _MOST_TRIMMED = 200  # links

@@ -7,6 +7,7 @@ and moves, so a fit that ends within its time does not depend on the clock.
 
 from __future__ import annotations
 
+import math
 from contextlib import ExitStack, closing, nullcontext
 from itertools import count
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from gpuodt.methods.linked_clustering.problem import Problem, Score
 from gpuodt.methods.linked_clustering.sat import Sat
 from gpuodt.methods.linked_clustering.starts import as_tree, by_halves, k_means
 from gpuodt.methods.linked_clustering.walk import Walk
-from gpuodt.methods.linked_clustering.watch import Watch
+from gpuodt.search.budget import Budget
 
 FIRST_CONFLICTS = 1000
 SHORTCUTS = True  # off, a tree's own formula does all the work
@@ -37,8 +38,8 @@ class Scored(NamedTuple):
 class Search:
     """`best` and `lower_bound` are sound at every moment, so it may be stopped at any."""
 
-    def __init__(self, problem: Problem, watch: Watch) -> None:
-        self._problem, self._watch = problem, watch
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self._problem, self._budget = problem, budget
         self._random = np.random.default_rng(0)
         self._oracles: dict[int | None, Oracle] = {}
         self._sats: list[Sat] = []
@@ -64,16 +65,16 @@ class Search:
         problem, depth = self._problem, self._problem.task.depth
         if problem.task.n_clusters == 1:
             labels = np.zeros(len(problem.points), np.intp)
-            with self._watch.without_limit():
+            with self._budget.until(math.inf):
                 self.lower_bound = problem.score(labels).cost
                 self._offer(Clustering(labels))
             return
-        with self._watch.without_limit():
+        with self._budget.until(math.inf):
             start = self._new_start()
             if not problem.uses_all(start.labels):
                 start = by_halves(problem)
         # A start that will do is never lost to the clock, though it takes every distance to score.
-        with self._watch.without_limit() if problem.admits(start.labels) else nullcontext():
+        with self._budget.until(math.inf) if problem.admits(start.labels) else nullcontext():
             self.lower_bound = problem.least_cost()
             self.has_distances = True
             self._offer(start)
@@ -132,13 +133,13 @@ class Search:
         score = self._problem.score(clustering.labels)
         if self.best is None or score.cost < self.best.score.cost:
             self.best = Scored(clustering, score)
-            self._watch.record(score.cost, self.lower_bound)
+            self._budget.record(score.cost, self.lower_bound)
         return score
 
     def _rule_out(self, cost: int) -> None:
         assert self.best is not None
         self.lower_bound = max(self.lower_bound, cost + 1)
-        self._watch.record(self.best.score.cost, self.lower_bound)
+        self._budget.record(self.best.score.cost, self.lower_bound)
 
     def _find_any(self, depth: int | None, conflicts: int, start: Clustering) -> None:
         if self.best is None:
@@ -214,7 +215,7 @@ class Search:
                 walk.require(problem.joins(joined).rows, same=True)
             walk.require(problem.too_wide(score, cost, joined).rows, same=False)
         self._hint = walk.clustering
-        self._watch.n_trees += walk.moves
+        self._budget.work += walk.moves
 
 
 def _too_shallow(problem: Problem) -> str:

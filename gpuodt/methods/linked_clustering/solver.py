@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from gpuodt.methods.linked_clustering.problem import Problem, Task
 from gpuodt.methods.linked_clustering.sat import BACKEND, pysat
 from gpuodt.methods.linked_clustering.search import Scored, Search
 from gpuodt.methods.linked_clustering.starts import as_tree
-from gpuodt.methods.linked_clustering.watch import OutOfTime, Watch
+from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.request import Means
 from gpuodt.search.result import Result
 from gpuodt.tree import Tree
@@ -51,12 +52,12 @@ def pose(table: Table, must_link: Any, cannot_link: Any, task: Task, poll: Poll)
 def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Means) -> Fitted:
     pysat()
     status, search = "optimal", None
-    with closing(Watch(means)) as watch:
-        with watch.without_limit():
-            problem = pose(table, must_link, cannot_link, task, watch.poll)
+    with closing(Budget(means)) as budget:
+        with budget.until(math.inf):
+            problem = pose(table, must_link, cannot_link, task, budget.poll)
         try:
             check_links(problem)
-            search = Search(problem, watch)
+            search = Search(problem, budget)
             search.run()
             assert search.best is not None
             with suppress(OutOfTime):
@@ -73,7 +74,7 @@ def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Mea
         )
     (clustering, score), is_done = search.best, search.is_done
     tree, labels = build(problem.points, clustering)
-    watch.record(score.cost, search.lower_bound)
+    budget.record(score.cost, search.lower_bound)
     shape = "of any depth" if task.depth is None else f"of depth at most {task.depth}"
     details = {
         "verdict": "optimal" if is_done else "feasible",
@@ -92,8 +93,8 @@ def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Mea
         f"cluster{'s' * (task.n_clusters > 1)}, with distances in classes {task.epsilon:g} wide",
         "pysat",
         BACKEND,
-        watch.seconds(),
-        tuple(watch.history),
+        budget.seconds(),
+        tuple(budget.history),
         details=details,
     )
     return Fitted(tree, labels, result)

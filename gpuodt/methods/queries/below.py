@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,14 +17,12 @@ from gpuodt.backends.protocol import Subtrees, Sweep
 from gpuodt.methods.queries.places import Cells, Indices, Places, Pricer, Sheet
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.prices import NO_BOUND
-from gpuodt.search import plan
-from gpuodt.search.batch import Answers, Batch, Client, Order, Partial
-from gpuodt.search.cache import Cache, Entry
-from gpuodt.search.frame import Frame
-from gpuodt.search.pipeline import Pipeline
-from gpuodt.search.scheduler import Scheduler
-from gpuodt.search.space import INFINITE, UNLIMITED, Itemset, Node, Space
-from gpuodt.search.strategies import depth_first
+from gpuodt.search.batch import Answer, BlockRequest, Listener
+from gpuodt.search.cache import Cache
+from gpuodt.search.driver import Driver
+from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
+from gpuodt.search.frames.protocol import Space
+from gpuodt.search.node import INFINITE, UNLIMITED, Itemset, Node
 
 SWEPT = 4  # the deepest node for whose children one sweep gives bounds
 
@@ -35,9 +34,9 @@ class _Swept(NamedTuple):
 
 
 class Below:
-    def __init__(self, scheduler: Scheduler, pricer: Pricer, every_test: bool) -> None:
-        self._scheduler, self._pricer, self._every_test = scheduler, pricer, every_test
-        self._space, self._prices = scheduler.space, pricer.prices
+    def __init__(self, driver: Driver, pricer: Pricer, every_test: bool) -> None:
+        self._driver, self._pricer, self._every_test = driver, pricer, every_test
+        self._space, self._prices = driver.space, pricer.prices
         self._swept: OrderedDict[tuple[Itemset, int, bool], _Swept] = OrderedDict()
         self._bytes = 0
         # Costs that may not repeat stay within a toll for each leaf.
@@ -59,20 +58,13 @@ class Below:
 
     def optima(self, cells: Cells, depth: int, leaves: Indices, budgets: Reals) -> Reals:
         """For nodes too deep for `sides`. Each is proven, or shown to pass its budget."""
-        scheduler, found = self._scheduler, []
+        found = []
         covers = self._space.survey(list(map(tuple, cells.paths.tolist())))
         for cover, size, budget in zip(covers, leaves.tolist(), budgets.tolist(), strict=True):
-            node = self._space.node(cover, depth, size)
-            known, bound = scheduler.look_up(node), int(min(budget, INFINITE)) + 1
-            if known.entry.lower >= min(bound, known.entry.upper):
-                entry = known.entry
-            elif node.is_block:
-                (entry,) = scheduler.solve_blocks([Order(node, NO_BOUND)])
-            else:
-                frame = Frame(self._space, node, known)
-                for _ in scheduler.search(frame, bound, depth_first):
-                    pass
-                entry = frame.best
+            node, bound = self._space.node(cover, depth, size), int(min(budget, INFINITE)) + 1
+            entry = self._driver.look_up(node).entry
+            if entry.lower < min(bound, entry.upper):
+                entry = self._driver.solve(node, bound).bounds.entry
             found.append(entry.lower - self._drift * min(2**depth, cover.rows))
         return np.array(found, np.float64)
 
@@ -85,7 +77,7 @@ class Below:
             counted = counted[:n_splits] + n_splits * (rows[n_splits:] < rows[:n_splits])
         paths, step, best = cells.paths, self._space.survey_size, np.empty(len(cells.at))
         for first in range(0, len(counted), step):
-            self._scheduler.poll()
+            self._driver.budget.poll()
             part = counted[first : first + step]
             best[part] = _best_stump(sheet := pricer(paths[part]))
             if pricer.has_labels:
@@ -121,35 +113,25 @@ class Below:
         found: dict[Itemset, _Swept] = {}
         if not paths:
             return found
-        scheduler, space = self._scheduler, self._space
+        space, memory = self._space, self._driver.budget.memory
 
         def take(node: Node, errors: Any) -> None:
             path = node.cover.itemset
             swept = found[path] = self._read(node, errors)
             self._swept[path, depth, sized] = swept
             self._bytes += _nbytes(swept)
-            while self._bytes > scheduler.cache.limit // 4 and len(self._swept) > 1:
+            while self._bytes > memory.limit // 4 and len(self._swept) > 1:
                 self._bytes -= _nbytes(self._swept.popitem(last=False)[1])
 
-        class Collecting(_WholeTables):
-            deliver = staticmethod(take)
-
-        orders = []
+        requests = []
         for cover in space.survey(paths):
             if self._every_test:
                 legal = cover.sides[0].min(axis=0) >= space.min_leaf
                 cover = cover._replace(tests=np.flatnonzero(legal).astype(np.int32))
-            orders.append(Order(Node(cover, depth, int(sized), UNLIMITED, True), NO_BOUND))
-        pipeline = Pipeline(space, Cache(scheduler.cache.limit, 0), scheduler.poll, Collecting)
-        try:
-            pipeline.add(orders, lambda answers: True)
-            while pipeline.batches:
-                scheduler.poll()
-                pipeline.feed()
-                pipeline.collect()
-        finally:
-            pipeline.clear()
-            scheduler.pipeline.subtrees += pipeline.subtrees
+            requests.append(
+                space.request(Node(cover, depth, int(sized), UNLIMITED, True), NO_BOUND)
+            )
+        self._driver.sweep(requests, lambda _: None, partial(_WholeTables, space, take))
         return found
 
     def _read(self, node: Node, errors: Any) -> _Swept:
@@ -183,24 +165,23 @@ def _nbytes(swept: _Swept) -> int:
     return swept.position.nbytes + (swept.sides if swept.cells is None else swept.cells).nbytes
 
 
-class _WholeTables(Batch):
+class _WholeTables(BinaryBatch):
     """Hands on each block's table, where the ordinary batch reads one tree off it."""
 
-    deliver: Callable[[Node, Any], None]
+    def __init__(
+        self,
+        space: Space,
+        take: Callable[[Node, Any], None],
+        requests: Sequence[BlockRequest],
+        listener: Listener,
+    ) -> None:
+        super().__init__(space, requests, listener, Luck(0.0))
+        self._take, self.is_resumable = take, False
 
-    def __init__(self, space: Space, orders: Sequence[Order], client: Client, hopeful: bool):
-        super().__init__(space, orders, client, False)
-
-    def absorb(
-        self, job: Sweep, subtrees: Subtrees, poll: Callable[[], None]
-    ) -> tuple[Answers, Answers]:
-        errors = subtrees.errors
-        if self.partial:
-            errors = np.minimum(errors, self.partial.subtrees.errors)
-        self.partial = Partial(job.last, subtrees._replace(errors=errors))
-        answers = [(order.node, Entry(NO_BOUND, INFINITE, plan.LEAF)) for order in self.orders]
+    def _read(self, job: Sweep, result: Subtrees, cache: Cache) -> list[Answer]:
+        tables = self._merge(result).errors
         if job.last == self.n_roots:
-            for order, table in zip(self.orders, errors, strict=True):
-                self.deliver(order.node, table)
-            self.orders = []
-        return answers, []
+            for request, table in zip(self.requests, tables, strict=True):
+                self._take(request.node, table)
+            self.requests = []
+        return []

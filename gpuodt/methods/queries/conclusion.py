@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuodt.methods.queries.audit import Audit
 from gpuodt.methods.queries.collectors import Found
 from gpuodt.methods.queries.subject import Subject
-from gpuodt.methods.queries.trees import unfold
+from gpuodt.methods.queries.trees import as_nodes
 from gpuodt.objectives.choices import Choices
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.metrics import MetricLoss
@@ -77,7 +77,7 @@ def _recount(
     subject: Subject, found: Found, free_labels: bool, split_penalty: float
 ) -> tuple[Nodes, Costed, list[dict[str, Any]]]:
     """The tree, its costs, and the values that it reaches under the constraints."""
-    nodes, labels = unfold(found.plan, subject.prepared.bits)
+    nodes, labels = as_nodes(found.plan, subject.prepared.bits)
     members = rows_by_node(subject.prepared.bits, nodes)
     sizes = np.array([[len(rows)] for rows in members])
     nodes = nodes._replace(counts=sizes, labels=labels if free_labels else None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, NoReturn
 
@@ -29,13 +29,13 @@ from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.rounded import Rounded
 from gpuodt.objectives.sums import TICK_BITS
 from gpuodt.search.batch import block_seconds
+from gpuodt.search.budget import Budget, OutOfTime
+from gpuodt.search.driver import Driver
 from gpuodt.search.precision import PRECISION, round_for
-from gpuodt.search.progress import Progress
+from gpuodt.search.progress import Standing
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Solution, Step
-from gpuodt.search.run import Run
-from gpuodt.search.scheduler import Scheduler
-from gpuodt.search.solver import prepare
+from gpuodt.search.solver import new_run, open_driver
 
 # A query whose sweeps take less is answered at once. Others work up from shallower trees.
 _QUICK_SECONDS = 0.05
@@ -76,9 +76,9 @@ class Inquiry:
         self.rounded = rounded or round_for(subject.objective, data, problem)
         self._problem = replace(problem, max_depth=depth, objective=self.rounded.searched)
         self._n_classes = len(subject.labelled.classes) if subject.labelled else None
-        self._scheduler, _ = stack.enter_context(prepare(data, self._problem, means))
-        self._scheduler.poll = self.poll
-        self.base = Pricer(self._scheduler.space, self._n_classes)
+        self.budget = budget = stack.enter_context(closing(Budget(means)))
+        self._driver, _ = stack.enter_context(open_driver(data, self._problem, means, budget))
+        self.base = Pricer(self._driver.space, self._n_classes)
         self.rules = bind(subject, self._tally)
         # The errors of the lone leaf, with each label.
         self.leaf_errors = Places.root().read(self.base).errors[:, 1, 0, 0].astype(np.float64)
@@ -94,13 +94,8 @@ class Inquiry:
         self.best: Best | None = None  # for the history and the progress line
         self.bound: Callable[[], float] = lambda: -math.inf
         self.status, self.interrupted = "optimal", False
-        self._progress, self._limit = Progress(means.verbose), means.time_limit
-        self._history: list[Step] = []
-        self._subtrees, self._backend = 0, self._scheduler.space.backend
-
-    @property
-    def seconds(self) -> float:
-        return self.means.clock() - self.means.started
+        budget.standing = self._standing
+        self._subtrees, self._backend = 0, self._driver.space.backend
 
     def run(self, stage: Callable[[Size], None]) -> None:
         """Answer the query for some shallower trees, and then for all. This sets `status`."""
@@ -109,6 +104,8 @@ class Inquiry:
             for size in self._stages():
                 stage(size)
                 done += 1
+        except OutOfTime:
+            self.status = "time_limit"
         except _Stopped as stop:
             self.status = stop.status
         except KeyboardInterrupt:
@@ -121,38 +118,24 @@ class Inquiry:
             self.status = "error"
             warnings.warn(f"{error} The best tree so far is kept.", RuntimeWarning, stacklevel=2)
         finally:
-            self._progress.close()
-            self._scheduler.abandon()
+            self.budget.close()
+            self._driver.abandon()
         if not done and self.status == "time_limit" and self.size.depth > 1:
-            self._limit, self._progress = self.seconds + _GRACE_SECONDS, Progress(False)
-            try:
+            self.budget.time_limit = self.budget.seconds() + _GRACE_SECONDS
+            with suppress(OutOfTime, _Stopped, OutOfRoom):
                 stage(self._within(1))
-            except (_Stopped, OutOfRoom):
-                return
 
     def stop(self, status: str) -> NoReturn:
         raise _Stopped(status)
-
-    def poll(self) -> None:
-        if self._limit is not None and self.seconds >= self._limit:
-            self.stop("time_limit")
-        self.show()
-
-    def show(self) -> None:
-        if self._progress.due(seconds := self.seconds):
-            best = self.best.value if self.best else math.inf
-            subtrees = self._subtrees + self._scheduler.pipeline.subtrees
-            self._progress.show(seconds, best, min(best, self.bound()), None, subtrees)
 
     def offer(self, trees: Trees) -> None:
         if not len(trees.place):
             return
         for collector in self.collectors:
             collector.offer(trees)
-        last = self._history[-1].objective if self._history else math.inf
+        last = self.budget.history[-1].objective if self.budget.history else math.inf
         if self.best and self.best.value < last:
-            value = self.best.value
-            self._history.append(Step(self.seconds, value, min(value, self.bound())))
+            self.budget.record(self.best.value, min(self.best.value, self.bound()))
 
     @contextmanager
     def listing(self, row_costs: Reals | None, multipliers: Reals) -> Iterator[Listing]:
@@ -162,19 +145,20 @@ class Inquiry:
             (u, term) for u, term in zip(multipliers, terms, strict=True) if u and term.signed
         ]
         with ExitStack() as stack:
-            scheduler, pricer = self._scheduler, self.base
+            driver, pricer = self._driver, self.base
             if row_costs is not None or priced:
                 costs = self._row_costs() if row_costs is None else row_costs.copy()
                 for multiplier, term in priced:
                     costs[term.label] += multiplier * term.by_row
                 penalty = problem.split_penalty if row_costs is None else 0.0
                 problem = replace(problem, objective=Rewards(-costs.T), split_penalty=penalty)
-                scheduler, _ = stack.enter_context(prepare(self._data, problem, self.means))
-                stack.callback(self._release, scheduler)
-                scheduler.poll, pricer = self.poll, Pricer(scheduler.space, self._n_classes)
+                opened = open_driver(self._data, problem, self.means, self.budget)
+                driver, _ = stack.enter_context(opened)
+                stack.callback(self._release, driver)
+                pricer = Pricer(driver.space, self._n_classes)
             rates = np.zeros(self.meter.size)
             rates[self.meter.terms] = multipliers * [not term.signed for term in terms]
-            yield Listing(scheduler, pricer, self.meter, rates / pricer.worth)
+            yield Listing(driver, pricer, self.meter, rates / pricer.worth)
 
     def slack(self, listing: Listing) -> float:
         """More than rounding can put between a tree's cost in this listing and its value."""
@@ -187,21 +171,13 @@ class Inquiry:
 
     def search(self, listing: Listing, size: Size, share: float) -> tuple[Solution, bool]:
         """The ordinary search in a share of the time that is left, and whether Ctrl-C ended it."""
-        scheduler, limit = listing.scheduler, self._limit
-        if limit is not None:
-            limit -= (1 - share) * max(limit - self.seconds, 0)
-        (cover,) = scheduler.space.survey([()])
-        means = replace(self.means, time_limit=limit, verbose=False)
-        run = _Watched(scheduler, scheduler.space.node(cover, *size), means)
-        run.watch = self.show
-        try:
-            return run.solve(), run.interrupted
-        finally:
-            scheduler.poll = self.poll
+        space = listing.driver.space
+        run = new_run(listing.driver, space.node(space.survey([()])[0], *size), self.means)
+        return run.solve(self.budget.after(share)), run.is_interrupted
 
     def result(self, value: float, details: dict[str, Any]) -> Result:
         bound = value if self.status == "optimal" else min(value, self.bound())
-        cache, seconds = self._scheduler.cache, self.seconds
+        cache, seconds = self._driver.cache, self.budget.seconds()
         return Result(
             value,
             bound,
@@ -210,11 +186,11 @@ class Inquiry:
             self._backend.name,
             self._backend.kernels,
             seconds,
-            (*self._history, Step(seconds, value, bound)),
-            self._subtrees + self._scheduler.pipeline.subtrees,
+            (*self.budget.history, Step(seconds, value, bound)),
+            self._subtrees + self._driver.executor.subtrees,
             cache.hits,
             cache.evictions,
-            cache.peak_bytes,
+            self.budget.memory.peak,
             details,
         )
 
@@ -225,9 +201,13 @@ class Inquiry:
             objective.regrets().copy() if isinstance(objective, Clipped) else labelled.row_costs()
         )
 
-    def _release(self, scheduler: Scheduler) -> None:
-        scheduler.abandon()
-        self._subtrees += scheduler.pipeline.subtrees
+    def _standing(self) -> Standing:
+        best = self.best.value if self.best else math.inf
+        subtrees = self._subtrees + self._driver.executor.subtrees
+        return Standing(best, min(best, self.bound()), None, subtrees)
+
+    def _release(self, driver: Driver) -> None:
+        self._subtrees += driver.executor.subtrees
 
     def _tally(self, kinds: NDArray[np.integer], n_kinds: int) -> Tally:
         data, means = pack_weighted(self._data, kinds, n_kinds, None), self.means
@@ -246,11 +226,3 @@ class Inquiry:
             yield self._within(shallower)
             shallower += 1 if shallower < 6 else shallower
         yield self.size
-
-
-class _Watched(Run):
-    watch: Callable[[], None]
-
-    def _poll(self) -> None:
-        super()._poll()
-        self.watch()

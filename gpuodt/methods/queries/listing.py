@@ -17,10 +17,11 @@ import numpy as np
 from gpuodt.methods.queries.below import SWEPT, Below
 from gpuodt.methods.queries.meter import Meter
 from gpuodt.methods.queries.places import Cells, Indices, Places, Pricer
-from gpuodt.methods.queries.trees import Keep, Plans, Trees, codes, fold, ranks
+from gpuodt.methods.queries.trees import Keep, Plans, Trees, codes, ranks
 from gpuodt.objectives.leaves import Reals
+from gpuodt.search import plan
+from gpuodt.search.driver import Driver
 from gpuodt.search.result import Nodes
-from gpuodt.search.scheduler import Scheduler
 
 _PAIRS = 1 << 17  # trees that are put together at a time
 _BRANCHES = 1 << 11
@@ -58,12 +59,12 @@ class _Branches(NamedTuple):
 
 
 class Listing:
-    def __init__(self, scheduler: Scheduler, pricer: Pricer, meter: Meter, rates: Reals) -> None:
+    def __init__(self, driver: Driver, pricer: Pricer, meter: Meter, rates: Reals) -> None:
         """`rates` are the costs of a unit of each measure at a split."""
         self.pricer, self.meter, self.rules, self.rates = pricer, meter, meter.rules, rates
-        self.scheduler = scheduler
-        self._below = Below(scheduler, pricer, self.rules.names_columns)
-        self._room = scheduler.cache.limit // (2 * _TREE_BYTES)
+        self.driver = driver
+        self._below = Below(driver, pricer, self.rules.names_columns)
+        self._room = driver.budget.memory.limit // (2 * _TREE_BYTES)
         # Less than the difference between any two costs that matters.
         self.grain = 1e-9 if rates.any() and not pricer.prices.rounds else 0.5
         self._keep = Keep()
@@ -90,7 +91,7 @@ class Listing:
 
     def follow(self, nodes: Nodes) -> list[Trees]:
         """A given tree with its cheapest labels, or nothing if it breaks a rule."""
-        columns = self.scheduler.space.data.column_of(nodes.test)
+        columns = self.driver.space.data.column_of(nodes.test)
         found, cost, measures = np.where(nodes.test < 0, 0, columns), 0.0, np.zeros(self.meter.size)
         level, places = np.zeros(1, np.intp), Places.root()
         while len(level):
@@ -110,7 +111,7 @@ class Listing:
             measures += splits
             level = nodes.children[level[at]].T.ravel()
             places = Places(Cells.below(places, at, test).paths)
-        plans = np.array([fold(found, nodes.children)], object)
+        plans = np.array([plan.from_arrays(found, nodes.children)], object)
         one = np.ones(1, np.intp)
         n_leaves = one + nodes.n_splits
         return [Trees(one - 1, np.array([cost]), measures[None], n_leaves, -one, plans.__getitem__)]
@@ -137,7 +138,7 @@ class Listing:
         )
 
     def _trees(self, paths: Any, depth: int, sizes: Indices, budget: Reals) -> Trees:
-        step = self.scheduler.space.survey_size
+        step = self.driver.space.survey_size
         step = 2 if depth >= SWEPT else max(1, step // (1 + int(sizes.max()) // 2))
         parts = []
         for first in range(0, len(paths), step):
@@ -148,7 +149,7 @@ class Listing:
         return Trees.join(parts)
 
     def _at(self, places: Places, depth: int, sizes: Indices, budget: Reals) -> Trees:
-        self.scheduler.poll()
+        self.driver.budget.poll()
         own = np.flatnonzero(sizes <= 1)
         found = self.leaves(Cells.own(places, own), budget[own])
         found = self._keep(found._replace(place=own[found.place]))
@@ -224,7 +225,7 @@ class Listing:
         self, places: Places, depth: int, branches: _Branches, budget: Reals
     ) -> Iterator[Trees]:
         """The trees that begin with these branches."""
-        self.scheduler.poll()
+        self.driver.budget.poll()
         branches = branches.take(self._fit(branches.least, budget[branches.at]))
         if depth > SWEPT and len(branches.at):
             cells = Cells.below(places, branches.at, branches.test)
@@ -242,7 +243,7 @@ class Listing:
         else:
             sides = self._trees(cells.paths, depth - 1, branches.sizes.ravel(), budgets)
         for no, yes in self._pairs(sides, left):
-            self.scheduler.poll()
+            self.driver.budget.poll()
             yield self._combine(places, branches, sides, no, yes)
 
     def _pairs(self, sides: Trees, left: Reals) -> Iterator[tuple[Indices, Indices]]:

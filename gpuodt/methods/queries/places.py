@@ -15,7 +15,7 @@ from gpuodt.backends.protocol import Backend
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import LEAST_SUM, Reals
 from gpuodt.objectives.sums import BASE, ROWS, Sums
-from gpuodt.search.space import Space
+from gpuodt.search.frames.protocol import Space
 
 Indices = NDArray[np.intp]
 Marks = NDArray[np.bool_]

@@ -83,32 +83,8 @@ def codes(values: NDArray[Any]) -> Plans:
     return np.ascontiguousarray(values, "<i4").view("V4").astype(object)
 
 
-def fold(values: Indices, children: Indices) -> plan.Plan:
-    """The plan of a tree, from each node's code."""
-    order, stack = [], [0]
-    while stack:
-        order.append(node := stack.pop())
-        stack += children[node, ::-1].tolist() if values[node] > 0 else []
-    return values[order].astype("<i4").tobytes()
-
-
-def unfold(tree: plan.Plan, data: Bitsets) -> tuple[Nodes, Indices]:
+def as_nodes(tree: plan.Plan, data: Bitsets) -> tuple[Nodes, Indices]:
     """The nodes in the order that the search gives them, without counts, and each leaf's label."""
-    found = list(plan.codes(tree))
-    children = [[-1, -1] for _ in found]
-    waiting: list[tuple[int, int]] = []
-    for node, code in enumerate(found):
-        if waiting:
-            parent, answer = waiting.pop()
-            children[parent][answer] = node
-        if code > 0:
-            waiting += [(node, 1), (node, 0)]
-    order, stack = [], [0]
-    while stack:
-        order.append(node := stack.pop())
-        stack += children[node] if found[node] > 0 else []
-    number = np.append(np.argsort(order), -1)
-    ordered = np.array(found)[order]
+    _, found, children = plan.as_arrays(plan.unfold(tree))
     blank = np.zeros((len(found), 1), np.int64)
-    nodes = Nodes(data.sources(ordered.clip(min=0)), number[np.array(children)[order]], blank)
-    return nodes, np.where(ordered < 0, ~ordered, -1)
+    return Nodes(data.sources(found.clip(min=0)), children, blank), np.where(found < 0, ~found, -1)

@@ -19,7 +19,7 @@ from gpuodt.methods.top_down.cuts import Rows, Scanner
 from gpuodt.methods.top_down.growth import Branch, Grower
 from gpuodt.methods.top_down.impurity import Impurity, Reals
 from gpuodt.methods.top_down.lookahead import Lookahead
-from gpuodt.methods.watch import OutOfTime, Watch
+from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Step
 from gpuodt.tree import Tree
@@ -56,9 +56,9 @@ def solve(
     scanner = Scanner(features, labels.numbers, weighing.weights, options.impurity, *least)
     # Growth counts in whole numbers, so that its sums are exact.
     unit = 1 if weights is None else float(weights.sum()) / scanner.weight
-    watch, status = Watch(means), "heuristic"
-    watch.share = _GROWTH_SHARE
-    grower = Grower(scanner, watch.poll)
+    budget, status = Budget(means), "heuristic"
+    budget.time_limit *= _GROWTH_SHARE
+    grower = Grower(scanner, budget.poll)
     lookahead = Lookahead(grower, options.lookahead, options.max_thresholds, means)
     depth = -1 if problem.max_depth is None else problem.max_depth
     root = grower.leaf(np.arange(table.shape[0]), depth)
@@ -68,17 +68,17 @@ def solve(
         """Says whether the target error is still to be reached."""
         nonlocal errors
         errors -= saved
-        watch.work = lookahead.subtrees or len(watch.history)
-        watch.history.append(Step(watch.seconds(), float(errors * unit), 0.0))
+        budget.work = lookahead.subtrees or len(budget.history)
+        budget.history.append(Step(budget.seconds(), float(errors * unit), 0.0))
         return target is None or errors / scanner.weight > target
 
-    with closing(watch):
+    with closing(budget):
         try:
-            budget = problem.max_leaves if record(0) else 1
-            grower.grow([root], (budget or 0) - 1, lambda each: record(_saved(each)))
+            limit = problem.max_leaves if record(0) else 1
+            grower.grow([root], (limit or 0) - 1, lambda each: record(_saved(each)))
             if options.lookahead > 1:
-                # The size at which plain growth met a target is the budget of lookahead.
-                lookahead.improve(root, budget if target is None else root.cost()[1], record)
+                # The size at which plain growth met a target is the limit for lookahead.
+                lookahead.improve(root, limit if target is None else root.cost()[1], record)
         except OutOfTime:
             status = "time_limit"
         except KeyboardInterrupt:
@@ -95,8 +95,8 @@ def solve(
         "impurities": [max(0.0, left) for left in accumulate([whole, *(-gain for gain in gains)])],
         "gains": gains,
     }
-    seconds, last = watch.seconds(), lookahead.last
-    history = watch.history
+    seconds, last = budget.seconds(), lookahead.last
+    history = budget.history
     if not history or history[-1].objective != objective:
         history.append(Step(seconds, objective, 0.0))
     backend, kernels = (last.backend, last.kernels) if last else ("numpy", "NumPy histograms")

@@ -1,0 +1,122 @@
+"""What one fit may spend, whatever its method: the clock, the stop flag and the memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from gpuodt.backends.protocol import Stop
+from gpuodt.search.progress import Progress, Standing
+from gpuodt.search.request import Means
+from gpuodt.search.result import Step
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.02
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class Memory:
+    """Bytes under one limit. Caches give way to the frontier, which cannot be dropped."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.frontier = self.cached = self.peak = 0
+        self.evictors: list[Callable[[], None]] = []  # each drops entries while `is_over`
+
+    @property
+    def is_over(self) -> bool:
+        return self.frontier + self.cached > self.limit
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the frontier should stop growing."""
+        return 2 * self.frontier > self.limit
+
+    def hold(self, frontier: int, cached: int = 0) -> None:
+        """Account for more bytes, or for fewer if the numbers are negative."""
+        self.frontier += frontier
+        self.cached += cached
+        if self.frontier + self.cached > self.limit:
+            for evict in self.evictors:
+                evict()
+        self.peak = max(self.peak, self.frontier + self.cached)
+
+
+class Budget:
+    """Work calls `poll` between its steps, which raises when the work has to end."""
+
+    def __init__(self, means: Means, stop: Stop | None = None) -> None:
+        self._means, self._progress = means, Progress(means.verbose)
+        self.time_limit = math.inf if means.time_limit is None else means.time_limit
+        self.stop = stop or Stop()  # for another thread to set
+        self.memory = Memory(means.memory_limit or 0)
+        self.history: list[Step] = []
+        self.work = 0  # what the progress line counts: subtrees, paths or splits
+        self.standing: Callable[[], Standing | None] = self._last_step  # for the progress line
+        self.chore: Callable[[float], None] | None = None  # done at each poll, given the seconds
+
+    def seconds(self) -> float:
+        return self._means.clock() - self._means.started
+
+    def left(self) -> float:
+        return self.time_limit - self.seconds()
+
+    def after(self, share: float) -> float:
+        """The time limit for work that may take this share of the time that is left."""
+        if self.time_limit == math.inf:
+            return math.inf
+        return self.time_limit - (1 - share) * max(self.left(), 0)
+
+    @contextmanager
+    def until(self, seconds: float) -> Iterator[None]:
+        """Put another time limit on a part of the work."""
+        before, self.time_limit = self.time_limit, seconds
+        try:
+            yield
+        finally:
+            self.time_limit = before
+
+    def record(self, objective: float, bound: float) -> None:
+        if not self.history or self.history[-1][1:] != (objective, bound):
+            self.history.append(Step(self.seconds(), float(objective), float(bound)))
+
+    def poll(self) -> None:
+        self.stop.check()
+        if (seconds := self.seconds()) >= self.time_limit:
+            raise OutOfTime
+        if self.chore:
+            self.chore(seconds)
+        if self._progress.due(seconds) and (standing := self.standing()):
+            self._progress.show(seconds, standing)
+
+    def wait_for(self, future: Future[Any]) -> None:
+        while not wait([future], _POLL_SECONDS).done:
+            self.poll()
+
+    def call(self, solve: Callable[[], T], stop: Callable[[], object]) -> T:
+        """Call a solver on another thread, since Python handles no signal inside a native call."""
+        self.poll()
+        with ThreadPoolExecutor(1, "gpuodt-solver") as thread:
+            future = thread.submit(solve)
+            try:
+                self.wait_for(future)
+            finally:
+                # A request that comes before the solver has started is lost, so it is repeated.
+                while not future.done():
+                    stop()
+                    wait([future], _POLL_SECONDS)
+        return future.result()
+
+    def close(self) -> None:
+        """Take the progress line away."""
+        self._progress.close()
+
+    def _last_step(self) -> Standing | None:
+        return Standing(*self.history[-1][1:], None, self.work) if self.history else None

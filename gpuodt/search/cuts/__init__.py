@@ -1,1 +1,0 @@
-"""The search over every cut of `Ranks`. `docs/thresholds.md` describes it."""

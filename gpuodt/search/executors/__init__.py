@@ -1,0 +1,1 @@
+"""Executors: where the waves of a search run."""

@@ -1,0 +1,1 @@
+"""The executor whose waves run on a Dask cluster."""

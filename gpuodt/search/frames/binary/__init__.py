@@ -1,0 +1,1 @@
+"""The search over a list of tests, each with a bitset."""

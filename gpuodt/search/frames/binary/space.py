@@ -1,0 +1,154 @@
+"""The search space of a list of tests: covers from bitsets, and their ranked tests."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from gpuodt.backends import choose_backend
+from gpuodt.backends.protocol import Backend, BackendError
+from gpuodt.data.bitsets import Bitsets
+from gpuodt.objectives.errors import Errors
+from gpuodt.search.batch import TABLE_COPIES, Batch, BlockRequest, Listener
+from gpuodt.search.cache import NodeBounds
+from gpuodt.search.frames.binary import orders
+from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
+from gpuodt.search.frames.binary.frame import BinaryFrame
+from gpuodt.search.frames.protocol import Frame, Space
+from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, as_array
+from gpuodt.search.request import Means, Problem
+
+_DEFAULT_MEMORY = 1 << 30
+_SURVEY_COUNTS = 1 << 17
+_SURVEY_WORDS = 1 << 24
+
+
+class BinarySpace(Space):
+    """A cover's `sides` are [rows / errors / any worst costs, answer, column].
+
+    Its name has a bit for each literal that holds on all its rows. That is its closed itemset, so
+    all paths to one cover share one name.
+    """
+
+    kind = "binary"
+
+    def __init__(self, data: Bitsets, problem: Problem, means: Means, stack: ExitStack) -> None:
+        """`stack` closes its back ends."""
+        objective = problem.objective
+        loss = objective.loss(data, problem.min_leaf) if objective else Errors(data)
+        if problem.max_depth is None and problem.max_leaves:
+            problem = replace(problem, max_depth=problem.max_leaves - 1)
+        depth = UNLIMITED if problem.max_depth is None else problem.max_depth
+
+        def open_backend(name: str, min_leaf: int) -> Backend:
+            where = means.n_jobs, means.devices
+            backend = choose_backend(name, loss.data, min_leaf, depth, *where, loss)
+            stack.callback(backend.close)
+            return backend
+
+        super().__init__(loss, open_backend(means.backend, problem.min_leaf), problem, means)
+        self.data, self.block_depth = loss.data, means.block_depth
+        self.any_depth = problem.max_depth is None
+        if not loss.has_stakes:
+            self.bounds_off |= {"similarity"}
+        most = min(_SURVEY_COUNTS // loss.channels, _SURVEY_WORDS // self.data.n_words)
+        self.survey_size = max(1, most // (self.data.n_tests + 2))
+        self._value_order, self._merit, self._luck = means.value_order, None, Luck()
+        if means.value_order != "gini":
+            counts = self.backend.survey(as_array([()])).counts[0, :-1]
+            self._merit = orders.fixed_merit(means.value_order, counts)
+        self._relaxed = self.backend  # the same kernels with no minimum leaf size, if those help
+        relaxes = loss.two_way and problem.min_leaf > 1 and "relaxation" not in self.bounds_off
+        if relaxes and depth > self.block_depth:
+            with suppress(BackendError):  # a device may have no room for a second copy of the data
+                self._relaxed = open_backend(self.backend.name, 1)
+
+    def survey(self, itemsets: Sequence[Itemset]) -> list[Cover]:
+        step = self.survey_size
+        parts = (itemsets[at : at + step] for at in range(0, len(itemsets), step))
+        return [cover for part in parts for cover in self._survey(part)]
+
+    def node(self, cover: Cover, depth: int, leaves: int, discrepancies: int = UNLIMITED) -> Node:
+        n_tests = len(cover.tests)
+        depth, leaves = self._tighten(cover, min(depth, n_tests), leaves, self.min_leaf)
+        levels = (n_tests if self.any_depth else depth) - self.block_depth
+        if depth <= self.block_depth or discrepancies >= levels * (n_tests - 1):
+            discrepancies = UNLIMITED
+        return Node(cover, depth, leaves, discrepancies, depth <= self.block_depth)
+
+    def frame(self, node: Node, known: NodeBounds, bound: int, strategy: str, ties: bool) -> Frame:
+        return BinaryFrame(self, node, known, bound, strategy, ties)
+
+    def batch(self, requests: list[BlockRequest], listener: Listener) -> Batch:
+        return BinaryBatch(self, requests, listener, self._luck)
+
+    def memory_limit(self, root: Node, asked: int | None) -> int:
+        """It must hold the data, and a table with the copies that reading takes."""
+        depth = min(root.depth, self.block_depth)
+        table = self.table_bytes(len(root.cover.tests), depth, root.leaves > 0)
+        needed = self.data.columns.nbytes + (TABLE_COPIES + 2) * table
+        if asked is not None and asked < needed:
+            raise ValueError(
+                f"memory_limit is {asked:,} bytes, but the packed data and one table of subtrees "
+                f"need {needed:,} bytes ({-(-needed // 10**6):,} MB). Raise the limit, or use "
+                "fewer tests."
+            )
+        return asked or max(_DEFAULT_MEMORY, 2 * needed)
+
+    def fingerprint(self) -> str:
+        digest, data = hashlib.sha256(self.loss.fingerprint()), self.data
+        for array in (data.columns, data.segment_start, data.segment_class, data.segment_weight):
+            digest.update(array.data)
+        if (ranking := (self._value_order, self.block_depth)) != ("gini", 4):
+            digest.update(repr(ranking).encode())  # saved frames list their branches by rank
+        return digest.hexdigest()
+
+    def fall_back(self) -> None:
+        self.backend = choose_backend("numpy", self.data, self.min_leaf, 0, 1, None, self.loss)
+        self._relaxed = self.backend
+
+    def backend_for(self, relaxed: bool) -> Backend:
+        return self._relaxed if relaxed else self.backend
+
+    def marks(self, itemset: Itemset) -> list[int]:
+        # A name marks the empty sides, and a literal holds where its other side is empty.
+        n_columns = self.data.n_tests + 1
+        return [(1 - literal % 2) * n_columns + literal // 2 for literal in itemset]
+
+    def _survey(self, itemsets: Sequence[Itemset]) -> list[Cover]:
+        counts, distinct = self.backend.survey(as_array(itemsets))
+        n_covers, n_columns = distinct.shape
+        rows, errors, score, floor, stakes = self.loss.sides(counts)
+        if self._merit is not None:
+            score = np.broadcast_to(self._merit, distinct.shape)
+        legal = distinct & (np.minimum(rows[0], rows[1]) >= self.min_leaf)
+        ranked = np.where(legal, -score, np.inf).argsort(axis=1, kind="stable").astype(np.int32)
+        each = np.arange(n_covers)
+        stumps = np.where(legal, errors[0] + errors[1], self.prices.illegal)[each[:, None], ranked]
+        stump = stumps.argmin(axis=1)
+        if "floor" in self.bounds_off:
+            floor = np.minimum(floor, 0)
+
+        planes = (rows, errors) if stakes is None else (rows, errors, stakes)
+        sides = np.empty((n_covers, len(planes), 2, n_columns), self.whole)
+        for at, plane in enumerate(planes):
+            sides[:, at] = plane.swapaxes(0, 1)
+        names = np.packbits((sides[:, 0] == 0).reshape(n_covers, -1), axis=1)
+        facts = zip(
+            itemsets,
+            map(bytes, names),
+            rows[1, :, 0].tolist(),
+            errors[1, :, 0].tolist(),
+            floor.tolist(),
+            (score[each, ranked[:, 0]] - score[:, 0]).tolist(),
+            stumps[each, stump].tolist(),
+            ranked[each, stump].tolist(),
+            (tests[:count] for tests, count in zip(ranked, legal.sum(axis=1), strict=True)),
+            sides,
+            strict=True,
+        )
+        return list(map(Cover._make, facts))
