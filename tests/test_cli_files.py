@@ -293,3 +293,11 @@ class TestPredict:
         fit(content)
         result = predict(content)
         assert (result.stdout.count("True"), result.stderr) == (50, "")
+
+
+def test_cluster_takes_the_same_options():
+    pytest.importorskip("pysat")
+    content = lines(range(1, 31), NOISE)
+    assert "--keep 1" in run(["cluster"], content, "t.csv", "--no-header --depth 1").stderr
+    result = run(["cluster"], content, "t.csv", "--no-header --keep 1 --depth 1")
+    assert (result.exit_code, result.stderr) == (0, "")

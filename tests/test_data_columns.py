@@ -1,8 +1,10 @@
 """Columns as people hold them: numbers and times as text, orders, intervals and identifiers."""
 
 import datetime as dt
+import json
 import pickle
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -306,3 +308,31 @@ def test_real_features_are_no_identifiers():
             for column in range(table.shape[1]):
                 table.series(column)
         assert not caught
+
+
+def test_a_fixed_root_on_a_time_of_day():
+    model = fit(CASES["clock text"][0], constraints=[FixedRoot("x", dt.time(9, 30))])
+    assert model.export_text().startswith("x <= 09:30 ")
+
+
+def test_linked_clustering_draws_times_of_day():
+    pytest.importorskip("pysat")
+    from matplotlib.figure import Figure
+
+    X = pd.DataFrame({"x": CASES["clock text"][0], "v": 1.0})
+    model = gpuodt.ConstrainedTreeClustering(2, max_depth=1).fit(X)
+    model.plot_clusters(X, ax=(ax := Figure().subplots()))
+    (cut,) = ax.collections[-1].get_segments()
+    assert 14 / 24 < cut[0, 0] < 1
+
+
+@pytest.mark.parametrize(("case", "version"), [("ordered", 1), ("a blank", 3), ("nanoseconds", 3)])
+def test_a_file_has_the_lowest_version_that_predicts_alike(case, version, tmp_path):
+    fit(CASES[case][0]).save(path := tmp_path / "model.json")
+    assert json.loads(path.read_text())["version"] == version
+
+
+def test_version_3_stays_readable():
+    model = gpuodt.load(Path(__file__).parent / "fixtures" / "model-v3.json")
+    X = pd.DataFrame({"at": ["9:00", "15:00", "15:00"], "rate": ["9,5%", "1,5%", "9,5%"]})
+    assert model.predict(X).tolist() == [0, 0, 1]

@@ -107,7 +107,7 @@ def test_version_1_is_still_what_is_written(tmp_path):
 @pytest.mark.parametrize(
     ("place", "value", "cause"),
     [
-        ("version", 3, "format 3.*Upgrade"),
+        ("version", 4, "format 4.*Upgrade"),
         ("version", "1", "damaged"),
         ("estimator", "OptimalTreeOracle", "Upgrade"),
         ("format", "other", "not a gpuodt model"),

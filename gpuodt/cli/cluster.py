@@ -32,7 +32,7 @@ _OWN_TERMS = {
 
 
 def cluster(
-    table: Annotated[Path, typer.Argument(help="CSV or TSV (also .gz), Parquet or xlsx.")],
+    table: Annotated[Path, typer.Argument(help=options.FORMATS)],
     links: Annotated[
         Path | None,
         typer.Argument(help="A table headed first,second,link with lines such as 1,7,must."),
@@ -65,6 +65,8 @@ def cluster(
     depth: of_fit.Depth = "3",
     time_limit: of_fit.TimeLimit = "600",
     ignore: of_fit.Ignore = None,
+    keep: of_fit.Keep = None,
+    header: options.Header = None,
     delimiter: options.Delimiter = None,
     encoding: options.Encoding = "utf-8",
     skip: options.Skip = 0,
@@ -77,14 +79,14 @@ def cluster(
     """Find the best clusters that honour must-links and cannot-links, and that a tree explains."""
     if wcnf and (out or plot or as_json):
         raise typer.BadParameter("--wcnf solves nothing, so it takes no --out, --plot or --json.")
-    layout = options.Layout(delimiter, encoding, skip, sheet)
+    layout = options.Layout(delimiter, encoding, skip, sheet, header)
     notation = options.Notation(decimal, thousands, date_format or (), missing or ())
     with plain_messages():
         from gpuodt.cli.link_files import read_links, read_rows
         from gpuodt.estimators.constrained_clustering import ConstrainedTreeClustering
 
         check_outputs([out, plot, wcnf], [table, links])
-        rows = read_rows(table, id_column, count_from, ignore or (), layout, notation)
+        rows = read_rows(table, id_column, count_from, ignore or (), layout, notation, keep or ())
         pairs = read_links(links, rows, layout) if links else {}
         settings: dict[str, Any] = {"max_depth": depth, "time_limit": time_limit}
         model = ConstrainedTreeClustering(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.features import Feature, Question, Test, without_copies
+from gpuodt.data.parsers import time_of_day
 from gpuodt.data.schema import Condition
 from gpuodt.data.series import as_text
 
@@ -70,6 +71,8 @@ class Root(NamedTuple):
                 return np.datetime64(value, "us").item().isoformat(" ")
             except (ValueError, AttributeError):
                 pass
+        if kind == "time" and (clock := time_of_day(str(value))):
+            return clock.time().isoformat()
         wanted = "a finite number" if kind == "number" else "a time, or ISO 8601 text"
         raise ValueError(
             f"FixedRoot's threshold on column {name!r} must be {wanted}. Got {value!r}."

@@ -19,11 +19,11 @@ import gpuodt
 from gpuodt.data.files import replace_atomically
 from gpuodt.estimators.recording import parameter_from_json, parameter_to_json
 from gpuodt.search.result import Result, Step
-from gpuodt.tree.document import tree_from_json, tree_to_json
+from gpuodt.tree.document import needs_version_3, tree_from_json, tree_to_json
 from gpuodt.tree.fields import field, require
 
 FORMAT = "gpuodt-model"
-VERSION = 2
+VERSION = 3
 
 _ESTIMATORS = {name for name, home in gpuodt._HOMES.items() if home != "persistence"}
 _NUMBER = (int, float)
@@ -57,11 +57,13 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     if parameters.get("time_limit") == math.inf:
         parameters["time_limit"] = None  # which means the same, and JSON has no infinity
     if hasattr(estimator, "_state_to_json"):
-        version, state = VERSION, {"state": estimator._state_to_json()}
+        version, state = 2, {"state": estimator._state_to_json()}
     else:
         state = {"tree": tree_to_json(estimator.tree_)}
         # A tree of plain class counts stays readable by the releases that know no other.
-        version = VERSION if "outcome" in state["tree"] or has_nulls else 1
+        version = 2 if "outcome" in state["tree"] or has_nulls else 1
+    if needs_version_3(*state.values()):
+        version = 3
     document = {
         "format": FORMAT,
         "version": version,

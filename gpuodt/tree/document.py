@@ -67,6 +67,15 @@ def _condition_to_json(condition: Condition) -> dict[str, Any]:
     return fields | {"missing": condition.missing}
 
 
+def needs_version_3(fields: dict[str, Any]) -> bool:
+    """Whether a reader of version 2 could not predict with this tree or forest as it was saved."""
+    nodes = [node for tree in fields.get("trees", [fields]) for node in tree["nodes"]]
+    thresholds = (node["if"].get("threshold") for node in nodes if "if" in node)
+    return any(each["kind"] == "time" or "spelling" in each for each in fields["columns"]) or any(
+        isinstance(each, str) and len(each.partition(".")[2]) > 6 for each in thresholds
+    )
+
+
 def tree_from_json(fields: Any) -> Tree:
     """The inverse of `tree_to_json`. Raises a ValueError that says what is wrong."""
     columns = tuple(_column(each) for each in field(fields, "columns", list))

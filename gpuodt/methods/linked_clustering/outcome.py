@@ -108,7 +108,7 @@ def build(points: Points, clustering: Clustering) -> tuple[Tree, Ints]:
 
 
 def _outcome(points: Points, members: list[Ints], numbers: list[int]) -> SharedClusters:
-    measured = [each for each in points.features if each.column.kind != "datetime"]
+    measured = [each for each in points.features if each.values.dtype.kind != "M"]
     measured = measured or points.features
     values = np.column_stack([as_reals(each.values) for each in measured])
     values = values.clip(-_LARGEST, _LARGEST)

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.dates import date2num
 
+from gpuodt.data.schema import DAY_ONE
 from gpuodt.methods.linked_clustering.links import read_pairs
 from gpuodt.methods.linked_clustering.points import Ints
 from gpuodt.tree import Tree
@@ -62,7 +63,7 @@ def scatter(
     ax.set(xlim=box[0], ylim=box[1], ylabel="row")
     for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=False):
         axis.set_label_text(shown(tree.schema.names[column]), parse_math=False)
-        if tree.schema.columns[column].kind == "datetime":
+        if tree.schema.columns[column].kind in ("datetime", "time"):
             axis.axis_date()
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
 
@@ -70,7 +71,7 @@ def scatter(
 def _numbers(values: Any) -> Any:
     values = np.asarray(values)
     if values.dtype.kind == "U":
-        values = values.astype("datetime64[us]")
+        values = np.asarray(DAY_ONE * ("-" not in str(values)) + str(values), "datetime64")
     return date2num(values) if values.dtype.kind == "M" else values.astype(np.float64)
 
 
