@@ -73,6 +73,11 @@ def test_the_command_line_qualifies_the_proof():
     assert "Status:    optimal over chosen cuts only, proven" in chosen.stdout
 
 
+def test_the_command_line_s_plot_qualifies_the_proof(tmp_path):
+    fit_command("--depth", "2", "--max-thresholds", "3", "--plot", str(tmp_path / "tree.svg"))
+    assert "optimal over chosen cuts only" in (tmp_path / "tree.svg").read_text(encoding="utf-8")
+
+
 def test_the_command_line_tells_of_a_time_out_once():
     run = fit_command("--depth", "2", "--time-limit", "1e-9", "--max-thresholds", "50")
     words = " ".join(run.stdout.split())

@@ -144,7 +144,8 @@ def test_a_least_weight_in_each_leaf(kind, fraction):
     class Floored(OptimalTreeClassifier):
         def _prepare(self, X, y, sample_weight, settings):
             task = classification_task(self, y, sample_weight, len(X))
-            return prepare_task(*open_rows(X), task, impose_least_weight(task, fraction, settings))
+            impose_least_weight(task, fraction)
+            return prepare_task(*open_rows(X), task, settings)
 
     def cost(rows):
         return each.cost(rows) if weights @ rows >= fraction * weights.sum() else np.inf

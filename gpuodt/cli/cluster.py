@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -82,9 +83,12 @@ def cluster(
     layout = options.Layout(delimiter, encoding, skip, sheet, header)
     notation = options.Notation(decimal, thousands, date_format or (), missing or ())
     with plain_messages():
+        from sklearn.exceptions import ConvergenceWarning
+
         from gpuodt.cli.link_files import read_links, read_rows
         from gpuodt.estimators.constrained_clustering import ConstrainedTreeClustering
 
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the report tells of a missing proof
         check_outputs([out, plot, wcnf], [table, links])
         rows = read_rows(table, id_column, count_from, ignore or (), layout, notation, keep or ())
         pairs = read_links(links, rows, layout) if links else {}

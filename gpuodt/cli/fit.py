@@ -148,7 +148,7 @@ def _deliver(model: Any, data: Data, out: Path | None, plot: Path | None, as_jso
     # one. Callbacks run last to first.
     with ExitStack() as outputs:
         if plot:
-            outputs.callback(save_plot, model.tree_, plot)
+            outputs.callback(save_plot, model, plot)
         outputs.callback(_print, model, data, as_json)
         if out:
             model.save(out)

@@ -5,12 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import typer
-
-if TYPE_CHECKING:
-    from gpuodt.tree import Tree
 
 _PICTURES = (".png", ".svg", ".pdf")
 _DPI, _MAX_PIXELS = 150, 16_000
@@ -46,14 +43,15 @@ def picture_path(path: Path | None) -> Path | None:
     return path
 
 
-def save_plot(tree: Tree, path: Path, max_depth: int | None = None) -> None:
+def save_plot(model: Any, path: Path, max_depth: int | None = None) -> None:
     from matplotlib.figure import Figure
 
     from gpuodt.data.files import replace_atomically
+    from gpuodt.search.result import claim
     from gpuodt.tree.plot import plot
 
     figure = Figure()  # not pyplot's, which would look for a display
-    plot(tree, max_depth=max_depth, figure=figure)
+    plot(model.tree_, max_depth=max_depth, figure=figure, footnote=claim(model.result_))
     dpi = min(_DPI, _MAX_PIXELS / max(figure.get_size_inches()))
     with replace_atomically(path) as temporary:
         figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=dpi)

@@ -53,5 +53,5 @@ def show(
             "python": lambda: fitted.to_python(),
         }
         if plot:
-            save_plot(fitted.tree_, plot, depth)
+            save_plot(fitted, plot, depth)
         print(exports[format]().removesuffix("\n"))

@@ -201,4 +201,5 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         task = classification_task(self, y, sample_weight, table.shape[0])
         if counts_errors and task.weights is None and task.kept is None and task.costs is None:
             return Training(prepare_input(X, y, settings))
-        return prepare_task(X, table, task, impose_least_weight(task, fraction, settings))
+        impose_least_weight(task, fraction)
+        return prepare_task(X, table, task, settings)

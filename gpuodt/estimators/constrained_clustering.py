@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuodt.estimators.base import TreeEstimator
+from gpuodt.estimators.convergence import warn_if_unproven
 from gpuodt.estimators.parameters import (
     _choice,
     _count,
@@ -132,6 +133,7 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
         self.labels_ = labels.astype(np.int64)
         if result.status == "interrupted":
             raise KeyboardInterrupt
+        warn_if_unproven(result, self.time_limit, smaller="raise epsilon, or use fewer rows")
         return self
 
     def write_wcnf(

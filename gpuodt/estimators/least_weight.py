@@ -28,14 +28,13 @@ def read_least_weight(model: Any, settings: Settings) -> float:
     return float(fraction)
 
 
-def impose_least_weight(task: ClassTask, fraction: float, settings: Settings) -> Settings:
-    """Replace the task's objective, and return the settings to prepare the table with."""
+def impose_least_weight(task: ClassTask, fraction: float) -> None:
+    """Replace the task's objective by one that forbids lighter leaves."""
     if not fraction:
-        return settings
+        return
     if type(task.objective) is not Misclassification:
         raise ValueError(f'{NAME} needs objective="error" or "balanced_accuracy".')
     weights = task.weights_of(np.arange(len(task.numbers)))
     matrix = 1 - np.eye(len(task.classes)) if task.costs is None else task.costs
     costs = matrix[task.numbers] * weights[:, None]
     task.objective = with_least_weight(costs, weights, fraction, task.objective.guide)
-    return settings._replace(needs_bitsets=NAME)

@@ -114,7 +114,14 @@ def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution
             run = new_run(driver, driver.space.node(root.cover, root.depth, leaves), means)
             run.incumbent.best, budget.standing = run.incumbent.best.merge(smaller), run.standing
             solutions.append(run.solve(limit))
-            if run.is_interrupted or run.incumbent.best.upper <= best.upper:
+            matches = run.incumbent.best.upper <= best.upper
+            if run.is_interrupted or (matches and last.result.optimal):
                 return solutions
+            if matches:
+                # Only a proof for the largest size shows that more leaves cannot help.
+                nodes, result = solutions[-1]
+                bound = min(last.result.lower_bound, result.objective)
+                result = replace(result, status=last.result.status, lower_bound=bound)
+                return [*solutions, Solution(nodes, result)]
             smaller = run.incumbent.best._replace(lower=best.lower)
         return [*solutions, last]

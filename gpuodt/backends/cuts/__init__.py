@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import math
+
 from gpuodt.backends import first_that_works, load_compiled
 from gpuodt.backends.cuts.numpy_backend import NumpyCuts
 from gpuodt.backends.cuts.table import Table
 from gpuodt.backends.protocol import CutBackend
-
-_PROBES_AN_AXIS = 20
 
 
 def choose_cut_backend(
@@ -23,7 +23,7 @@ def choose_cut_backend(
         return backend
 
     n_axes, n_rows = table.data.ranks.shape
-    probes = float(_PROBES_AN_AXIS * n_axes) ** min(max(depth - 1, 0), 8)
+    probes = (n_axes * math.sqrt(n_rows) / 2) ** min(max(depth - 1, 0), 8)
     each = 0.1 if table.labels is not None else 1.0 * len(table.inputs)
     work = probes * n_axes * n_rows * each
     return first_that_works(name, work, on_cuda, on_cpu, lambda: NumpyCuts(table))

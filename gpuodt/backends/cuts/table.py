@@ -10,18 +10,12 @@ from numpy.typing import NDArray
 
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.weights import rescale
-from gpuodt.objectives.classes import Misclassification
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import LEAST_SUM, Leaf, Reals
 from gpuodt.objectives.protocol import Objective
-from gpuodt.objectives.rewards import Rewards
-from gpuodt.objectives.squared import SquaredError
 from gpuodt.objectives.sums import BASE, STAKES, Sums
-from gpuodt.objectives.survival import Hazards
 
 CHUNK_CELLS = 1 << 18
-# Those whose leaves never cost less for holding more rows, and have kernels.
-OBJECTIVES = (Misclassification, Rewards, SquaredError, Hazards)
 
 
 class Best(NamedTuple):
