@@ -88,13 +88,13 @@ def gains(report, options, published, n_splits, limit, judged):
                     scores[at, split] = [100 * model.score(*part) for part in parts]
                     results[at].append(getattr(model, "result_", None))
             below_cart += (scores[1, :, 0] < scores[0, :, 0] - 1e-9).sum()
-            means, cells = scores.mean(axis=1), []
-            for (train, test), runs in zip(means, results, strict=True):
+            search_options, cells = scores.mean(axis=1), []
+            for (train, test), runs in zip(search_options, results, strict=True):
                 cells.append(f"{train:.1f} / {test:.1f}")
                 if runs[0]:
                     cells.append(f"{np.mean([run.seconds for run in runs]):.1f}")
                     cells.append(f"{sum(run.optimal for run in runs)} of {n_splits}")
-            gain = means[1, judged] - means[0, judged]
+            gain = search_options[1, judged] - search_options[0, judged]
             before, after = published[name][depth - 2]
             margin = margins[f"{name} {depth}"] = gain - (after - before)
             met = "yes" if margin >= -ALLOWANCE else "NO"

@@ -2,7 +2,8 @@
 
 values: six CP4IM sets at depths 2 and 3, with use_search on and off; 20 s a run.
 constraints: depth 3 under each of the manual's two example constraints; 20 s a run.
-ablation: value orders, cache and pruning, at depths 2 to 4 with a least leaf of 5; 10 s a run.
+ablation: value orders, cache and pruning, at depths 2 to 4 with a minimum leaf size of 5; 10 s a
+run.
 """
 
 import ast
@@ -16,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from gpuodt import CPTreeClassifier, NoTreeFoundError
 
-# The fewest errors, by a least leaf of 1 and 5, and then by a depth of 2 and 3.
+# The fewest errors, by a minimum leaf size of 1 and 5, and then by a depth of 2 and 3.
 KNOWN = {
     "anneal": ((137, 112), (137, 112)),
     "hepatitis": ((16, 10), (16, 11)),
@@ -59,7 +60,7 @@ HEADINGS = "Errors", "Bound", "Status", "Found at, s", "Seconds"
 
 
 def values(report, options):
-    report.table("Set", "Least leaf", "Depth", "use_search", "Known", *HEADINGS)
+    report.table("Set", "Minimum leaf size", "Depth", "use_search", "Known", *HEADINGS)
     runs = defaultdict(list)
     for name, leaf, depth, on in product(options.sets, (1, 5), (2, 3), (True, False)):
         X, y = load(options.data, name)

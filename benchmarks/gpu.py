@@ -66,7 +66,7 @@ def steps(options: Sequence[str] = ()) -> list[Step]:
 
     cases = [*python, "tests.emulator.cases", "--gpu"]
     suite = [*python, "pytest", "-q", "--maxfail=10", "-k", "cuda and not sanitizers"]
-    suite += [f"--ignore=tests/test_cuda_{part}.py" for part in _NO_GPU_NEEDED]
+    suite += [f"--ignore=tests/backends/cuda/test_{part}.py" for part in _NO_GPU_NEEDED]
     return [
         measure("card", "the card runs a kernel", "", 30),
         Step("doctor", "self-test", "", 50, [*python, "gpuodt", "doctor"], "Kernels"),

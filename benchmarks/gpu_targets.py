@@ -34,7 +34,7 @@ from gpuodt.backends.cuda.plan import Tuning, boxes, roots_of
 from gpuodt.backends.cuda.resident import Resident
 from gpuodt.backends.protocol import Stop, Sweep
 from gpuodt.data.bitsets import Bitsets, pack
-from gpuodt.search import Means, Problem, solve
+from gpuodt.search import Problem, SearchOptions, solve
 from gpuodt.search.result import Result
 
 H100_PEAK_TOPS = 7643  # two operations per pair of bits; GH200 in astron-rd/cudapeak-results
@@ -83,7 +83,9 @@ def bitsets(n_rows: int, n_tests: int) -> Bitsets:
 def search(
     data: Bitsets, depth: int, backend: str, limit: float | None, jobs: int | None
 ) -> Result:
-    return solve(data, Problem(depth), Means(time_limit=limit, backend=backend, n_jobs=jobs)).result
+    return solve(
+        data, Problem(depth), SearchOptions(time_limit=limit, backend=backend, n_jobs=jobs)
+    ).result
 
 
 def shown(result: Result) -> str:

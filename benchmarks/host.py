@@ -11,7 +11,7 @@ from gpuodt.backends.cuda import CudaBackend
 from gpuodt.backends.cuda.plan import Planner, Tuning
 from gpuodt.backends.cuda.seam import Card
 from gpuodt.data.bitsets import pack
-from gpuodt.search import Means, Problem, solve, solver
+from gpuodt.search import Problem, SearchOptions, solve, solver
 
 H100 = Card(0, "H100", 90, 132, 227 << 10, 80 << 30)
 
@@ -54,7 +54,7 @@ def replay(X, y, depth):
     with mock.patch.object(solver, "choose_backend", return_value=backend):
         for _ in range(8):
             started = time.perf_counter()
-            result = solve(data, Problem(depth), Means()).result
+            result = solve(data, Problem(depth), SearchOptions()).result
             times.append(time.perf_counter() - started)
     return float(np.median(times[3:])), result
 

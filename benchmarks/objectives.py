@@ -184,7 +184,7 @@ def main():
     arguments = options.parse_args()
     report, cap = Report(arguments.out, "objectives-" + "-".join(arguments.only)), arguments.cap
     report.table("work", "set", "depth", "gpuodt s", "pystreed s", "ratio", "objectives")
-    means = []
+    search_options = []
     for part in arguments.only:
         build, names = PARTS[part]
         names = [name for name in names if name in (arguments.sets or names)]
@@ -203,9 +203,9 @@ def main():
                 times = f"{seconds:.4f}", f"{peer_seconds:.3f}", f"{floor}{ratios[-1]:.1f}"
                 report.row(part, name, depth, *times, same)
             mean = f"{any_floor}{geometric_mean(ratios):.1f}"
-            means.append((part, depth, mean, f"{min(ratios):.1f}", TARGET))
+            search_options.append((part, depth, mean, f"{min(ratios):.1f}", TARGET))
     report.table("work", "depth", "geometric mean", "least", "target")
-    for row in means:
+    for row in search_options:
         report.row(*row)
 
 

@@ -30,7 +30,7 @@ def main():
     report, optima, failures = Report(options.out, "optima"), known(options), 0
     warm_up(options.backend)
     for part in options.only:
-        report.table(part, "Depth", "Least leaf", "Errors", "Known", "Status", "Seconds")
+        report.table(part, "Depth", "Minimum leaf size", "Errors", "Known", "Status", "Seconds")
         times, good = [], 0
         for case in (case for case in PARTS[part](options) if case[1] <= options.max_depth):
             name, depth, min_leaf = case

@@ -20,7 +20,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from gpuodt import OptimalTreeClassifier
 from gpuodt.data.prepare import prepare
-from gpuodt.data.selection import Wanted
+from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table
 
 
@@ -94,7 +94,9 @@ def mixed_table(n_rows):
 
 def time_preparation(n_rows):
     X, y = mixed_table(n_rows)
-    return timed(lambda: prepare(X, open_table(X), y, Wanted(max_depth=4)).bits.n_tests, 2)
+    return timed(
+        lambda: prepare(X, open_table(X), y, CandidateOptions(max_depth=4)).bits.n_tests, 2
+    )
 
 
 def preparation(options):

@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 from common import Report, errors, geometric_mean, in_new_process, ours, parser, peer, time_fit
 
-from gpuodt.data.budget import EVERY_THRESHOLD_BUDGETS
+from gpuodt.data.effort import EVERY_THRESHOLD_BUDGETS
 
 PEER_SECONDS, PROOF_SECONDS, ANYTIME_SECONDS = 200, 60, 10
 

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests import optional
+from tests.support import optional
 
 
 def pytest_configure(config):

@@ -11,45 +11,54 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from tests import ROOT
+
 _HUNG_SECONDS = 600
 
 # (file, its tests): {fault: (right, wrong)}
 FAULTS = {
-    ("search/bounds.py", "test_bounds.py test_search.py"): {
+    ("search/bounds.py", "search/test_bounds.py search/test_search.py"): {
         "the floor pays two splits": ("cost(floor, 1)", "cost(floor, 2)"),
         "a level short of the rows": ("rows // min_leaf - 1", "rows // min_leaf - 2"),
         "a level short of the penalty": ("prices.error - 1) //", "prices.error - 2) //"),
-        "similarity ignores the least leaf": ("if min_leaf > 1:", "if min_leaf > 99:"),
+        "similarity ignores the minimum leaf size": ("if min_leaf > 1:", "if min_leaf > 99:"),
         "similarity forgives a row": ("- outside * prices", "- (outside - 1).clip(0) * prices"),
     },
-    ("search/bounds.py", "test_bounds.py test_objectives.py"): {
-        "similarity ignores the stakes": ("(shared if stakes is None else stakes)", "shared"),
+    ("search/bounds.py", "search/test_bounds.py objectives/test_objectives.py"): {
+        "similarity ignores the worst costs": (
+            "(shared if worst costs is None else worst costs)",
+            "shared",
+        ),
     },
-    ("search/frame.py", "test_bounds.py test_search.py test_anytime.py"): {
+    (
+        "search/frames/binary/recurrence.py",
+        "search/test_bounds.py search/test_search.py search/test_anytime.py",
+    ): {
         "a child's bound is one short": ("prices.split - sibling", "prices.split - sibling - 1"),
-        "two least leaves cannot split": ("< 2 * space.min_leaf", "<= 2 * space.min_leaf"),
+        "two minimum leaf sizes cannot split": ("< 2 * min_leaf", "<= 2 * min_leaf"),
         "similarity holds for more leaves": ("similar *= (usable > 0)[:, None]", ""),
         "discrepancies prove a bound": (
             "self.child_proven[0] + self.child_proven[1]",
             "self.lower[0] + self.lower[1]",
         ),
-        "the last share is lost": ("most, most + 1)", "most, max(most, node.leaves - most + 1))"),
     },
-    ("search/space.py", "test_bounds.py test_search.py"): {
+    ("search/node.py", "search/test_bounds.py search/test_search.py"): {
+        "the last share is lost": ("most, most + 1)", "most, max(most, self.leaves - most + 1))"),
         "the key lacks the depth": ("pack(self.depth,", "pack(0,"),
         "the key lacks the leaves": ("pack(self.depth, self.leaves,", "pack(self.depth, 0,"),
         "the key lacks the discrepancies": ("self.leaves, self.discrepancies)", "self.leaves, 0)"),
+    },
+    ("search/frames/binary/space.py", "search/test_bounds.py search/test_search.py"): {
         "the closure forgets single rows": ("(sides[:, 0] == 0)", "(sides[:, 0] <= 1)"),
     },
-    ("search/cache.py", "test_memory.py test_search.py"): {
+    ("search/cache.py", "search/test_memory.py search/test_search.py"): {
         "a merge keeps the worse tree": ("better = min(", "better = max("),
         "a merge adds the bounds": ("max(self.lower, other.lower)", "self.lower + other.lower"),
         "the newest entry is evicted": ("last=False", "last=True"),
-        "a replaced entry is still counted": ("self._bytes -= _size(key, old)", "pass"),
+        "a replaced entry is still counted": ("grown -= _size(key, old)", "pass"),
     },
-    ("backends/cpu/selection.py", "test_kernels.py"): {
-        "the least leaf is off by one": (
+    ("backends/cpu/selection.py", "backends/test_kernels.py"): {
+        "the minimum leaf size is off by one": (
             "smaller, splat(board.min_leaf,",
             "smaller, splat(board.min_leaf - 1,",
         ),
@@ -57,21 +66,27 @@ FAULTS = {
         "a pair misses its credit": ("    if a:\n", "    if a > 1:\n"),
         "the last vector is skipped": ("heads(best), step\n", "heads(best), 2 * step\n"),
     },
-    ("backends/cuts/refine.py", "test_thresholds_kernels.py test_thresholds.py"): {
+    ("backends/cuts/refine.py", "backends/test_cut_kernels.py search/test_thresholds.py"): {
         "a gap of one cut is dropped": ("gap.above - gap.below > 1", "gap.above - gap.below > 2"),
-        "a probe keeps the least leaf": ("least - (gap.most - gap.fewest - 1), 1)", "least, 1)"),
+        "a probe keeps the minimum leaf size": (
+            "least - (gap.most - gap.fewest - 1), 1)",
+            "least, 1)",
+        ),
     },
-    ("search/cuts/frame.py", "test_thresholds.py"): {
+    ("search/frames/thresholds/recurrence.py", "search/test_thresholds.py"): {
         "a gap takes the wrong side's bound": (
-            "- 1, no_lower, gap.yes,",
+            "- 1, no_lower, old.yes,",
             "- 1, no_lower, yes_lower,",
         ),
-        "a deep probe keeps the least leaf": ("self._least - (high - rows)", "self._least"),
+        "a deep probe keeps the minimum leaf size": (
+            "self._min_leaf - (high - at)",
+            "self._min_leaf",
+        ),
     },
-    ("methods/queries/explorer.py", "test_queries.py"): {
+    ("methods/queries/explorer.py", "methods/test_queries.py"): {
         "the dual forgets the tolerance": ("float(excess[", "0 * float(excess["),
     },
-    ("methods/queries/listing.py", "test_queries.py"): {
+    ("methods/queries/listing.py", "methods/test_queries.py"): {
         "a sibling's bound is its own": (
             "(left - branches.lower[::-1])",
             "(left - branches.lower)",

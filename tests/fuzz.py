@@ -21,10 +21,10 @@ import pandas as pd
 
 import gpuodt
 from gpuodt.search import Problem
-from tests.problems import bitsets, check_optimal
-from tests.test_checkpoint import run, table
+from tests import FIXTURES
+from tests.search.test_checkpoint import run, table
+from tests.support.problems import bitsets, check_optimal
 
-FIXTURES = Path(__file__).parent / "fixtures"
 SECONDS, BYTES = 10, 4 << 30
 VALUES = [None, True, -1, 0, 1, 2, 7, 2**31, 2**63, 10**400, -0.5, 1e308, np.nan, np.inf]
 VALUES += ["", "x", "\ud800", "2020-13-45", [], [[]], [0, 0], [None] * 3, {}, {"": {}}]

@@ -19,68 +19,75 @@ import numpy as np
 import pytest
 
 from gpuodt import InfeasibleError, NoTreeFoundError
-from gpuodt.search import Interrupted, Means, solve
+from gpuodt.search import Interrupted, SearchOptions, solve
 from gpuodt.search.frames.binary.strategies import STRATEGIES
-from tests import cuts, naive, queries, test_anytime, test_extremes, test_objectives, test_queries
-from tests.clock import FakeClock
 from tests.conftest import shrink_batches
 from tests.emulator import cuda_for_tests
-from tests.objectives import IN_KERNELS, ON_HOST
-from tests.problems import bitsets, check_optimal, hard_problem, random_problem
-from tests.test_thresholds import check_classifier, check_objective
+from tests.methods import test_queries
+from tests.objectives import test_extremes, test_objectives
+from tests.search import test_anytime
+from tests.search.test_thresholds import check_classifier, check_objective
+from tests.support import cuts, naive, queries
+from tests.support.clock import FakeClock
+from tests.support.objectives import IN_KERNELS, ON_HOST
+from tests.support.problems import bitsets, check_optimal, hard_problem, random_problem
 
 _STUCK_SECONDS = 300
 
 
-def errors(seed, rng, means):
+def errors(seed, rng, search_options):
     X, y, problem = random_problem(seed, [0, 1, 2, 3, 4, 4, 5, 6, None], 0.3, n_tests=(2, 8))
-    check_optimal(X, y, problem, solve(bitsets(X, y), problem, means))
+    check_optimal(X, y, problem, solve(bitsets(X, y), problem, search_options))
 
 
-def stops(seed, rng, means):
-    depths = [means.block_depth + more for more in (0, 1, 1, 2)]
+def stops(seed, rng, search_options):
+    depths = [search_options.block_depth + more for more in (0, 1, 1, 2)]
     X, y, problem = hard_problem(seed, depths, limit_leaves=0.2, n_tests=(5, 8))
-    data, means = bitsets(X, y), replace(means, clock=FakeClock(1), started=0)
-    moment = rng.random() * (solve(data, problem, means).result.seconds - 1)
+    data, search_options = bitsets(X, y), replace(search_options, clock=FakeClock(1), started=0)
+    moment = rng.random() * (solve(data, problem, search_options).result.seconds - 1)
     # With threads the search may end sooner this time, and Ctrl-C would then come after it.
-    if means.n_jobs == 1 and moment > 1:
-        means = replace(means, clock=FakeClock(1, interrupt_at=moment))
+    if search_options.n_jobs == 1 and moment > 1:
+        search_options = replace(search_options, clock=FakeClock(1, interrupt_at=moment))
     else:
-        means = replace(means, clock=FakeClock(1), time_limit=moment)
+        search_options = replace(search_options, clock=FakeClock(1), time_limit=moment)
     try:
-        solution = solve(data, problem, means)
+        solution = solve(data, problem, search_options)
     except Interrupted as stop:
         solution = stop.solution
     test_anytime.check_gap(X, y, problem, solution)
 
 
-def objectives(seed, rng, means):
-    kind = str(rng.choice(IN_KERNELS + ON_HOST * (means.backend != "cuda")))
+def objectives(seed, rng, search_options):
+    kind = str(rng.choice(IN_KERNELS + ON_HOST * (search_options.backend != "cuda")))
     sizes = {"n_tests": (2, 7), "row_counts": [2, 12, 40, 65]}
-    test_objectives.check_objective(kind, seed, means, [1, 2, 3, 4, 5, None], **sizes)
+    test_objectives.check_objective(kind, seed, search_options, [1, 2, 3, 4, 5, None], **sizes)
 
 
-def extremes(seed, rng, means):
-    kinds = IN_KERNELS + ON_HOST * (means.backend != "cuda")
+def extremes(seed, rng, search_options):
+    kinds = IN_KERNELS + ON_HOST * (search_options.backend != "cuda")
     if rng.random() < 0.3:
         clock = FakeClock(1e-3)
-        means = replace(means, time_limit=2 ** rng.uniform(-9, -3), clock=clock, started=clock())
-    test_extremes.check_extremes(str(rng.choice(kinds)), seed, means)
+        search_options = replace(
+            search_options, time_limit=2 ** rng.uniform(-9, -3), clock=clock, started=clock()
+        )
+    test_extremes.check_extremes(str(rng.choice(kinds)), seed, search_options)
 
 
-def thresholds(seed, rng, means):
+def thresholds(seed, rng, search_options):
     depth, n_rows = [(1, 30), (2, 24), (3, 14), (4, 11)][rng.integers(4)]
     if rng.random() < 0.75:
-        check_classifier(means.backend, seed, depth, n_rows)
+        check_classifier(search_options.backend, seed, depth, n_rows)
     else:
-        check_objective(means.backend, str(rng.choice(IN_KERNELS)), seed, min(depth, 3), 12)
+        check_objective(
+            search_options.backend, str(rng.choice(IN_KERNELS)), seed, min(depth, 3), 12
+        )
 
 
-def stopped_thresholds(seed, rng, means):
+def stopped_thresholds(seed, rng, search_options):
     X, y = cuts.table(rng, 14, 2, 3)
     depth, least = int(rng.integers(2, 5)), int(rng.choice([1, 1, 2, 3]))
     case = queries.Case(X, y, "classes", {"max_depth": depth, "min_samples_leaf": least})
-    model = _on_a_clock(case, rng, means).set_params(max_thresholds=None).fit(X, y)
+    model = _on_a_clock(case, rng, search_options).set_params(max_thresholds=None).fit(X, y)
     best = naive.optimum(cuts.every_test(X), y, depth, least)
     assert model.result_.lower_bound <= best <= model.result_.objective
     assert model.result_.objective == (model.predict(X) != y).sum()
@@ -96,25 +103,25 @@ def _query(seed, rng):
     return queries.random_case(seed, test_queries.KINDS)
 
 
-def _on_a_clock(case, rng, means):
-    model = case.model(time_limit=2 ** rng.uniform(-9, -3), **_parameters(means))
+def _on_a_clock(case, rng, search_options):
+    model = case.model(time_limit=2 ** rng.uniform(-9, -3), **_parameters(search_options))
     model._clock = FakeClock(1e-3)
     return model
 
 
-def _parameters(means):
-    return {name: getattr(means, name) for name in ("backend", "n_jobs", "strategy")}
+def _parameters(search_options):
+    return {name: getattr(search_options, name) for name in ("backend", "n_jobs", "strategy")}
 
 
-def constraints(seed, rng, means):
-    queries.check_fit(_query(seed, rng), **_parameters(means))
+def constraints(seed, rng, search_options):
+    queries.check_fit(_query(seed, rng), **_parameters(search_options))
 
 
-def stopped_constraints(seed, rng, means):
+def stopped_constraints(seed, rng, search_options):
     case = _query(seed, rng)
     best = queries.optimum(case)
     try:
-        result = _on_a_clock(case, rng, means).fit(*case.data).result_
+        result = _on_a_clock(case, rng, search_options).fit(*case.data).result_
     except InfeasibleError:
         assert best == np.inf
     except NoTreeFoundError:
@@ -124,15 +131,15 @@ def stopped_constraints(seed, rng, means):
         assert not result.optimal or result.objective <= best + 1e-7
 
 
-def several_trees(seed, rng, means):
+def several_trees(seed, rng, search_options):
     if (style := rng.integers(4)) < 2:
         k, within = [(5, None), (40, None), (60, 1.0)][rng.integers(3)]
         case = test_queries.listed_case(seed)
-        test_queries.check_best_trees(case, k, within, **_parameters(means))
+        test_queries.check_best_trees(case, k, within, **_parameters(search_options))
         return
     case = queries.random_case(seed, test_queries.ON_PATHS * (seed % 2), (2, 2, 3), coupled=True)
     check = test_queries.check_pareto_front if style == 2 else test_queries.check_fairness_front
-    check(case, **_parameters(means))
+    check(case, **_parameters(search_options))
 
 
 # The shares favour the kinds that are quick to enumerate.
@@ -159,7 +166,7 @@ def draw(seed):
 def check(seed, kind, backend):
     rng = np.random.default_rng([seed, 14])
     block_depth = int(rng.choice([4, 4, 4, 4, 3, 2, 1]))
-    means = Means(
+    search_options = SearchOptions(
         str(rng.choice(list(STRATEGIES))),
         backend=backend,
         n_jobs=int(rng.choice([1, 1, 2, 3])),
@@ -176,7 +183,7 @@ def check(seed, kind, backend):
             cuts.always_rank(patch)
         if rng.random() < 0.15:
             shrink_batches(patch)
-        kind(seed, rng, means)
+        kind(seed, rng, search_options)
 
 
 def main():

@@ -1,13 +1,13 @@
 """The Python examples of the manual run, and its links lead somewhere."""
 
 import re
-from pathlib import Path
 
 import matplotlib
 import pytest
 from matplotlib import pyplot
 
-ROOT = Path(__file__).parents[1]
+from tests import ROOT
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 TOPICS = ["data", "estimators", "search", "constraints", "queries", "metrics"]
 

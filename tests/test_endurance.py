@@ -41,14 +41,14 @@ def test_every_fault_still_has_its_place():
 def fit(seed):
     rng = np.random.default_rng(seed)
     X, y = rng.integers(2, size=(200, 7)), rng.integers(2, size=200)
-    means = {"backend": "cpu", "n_jobs": 2}
+    options = {"backend": "cpu", "n_jobs": 2}
     if seed % 20 == 0:
-        model = OptimalTreeClassifier(2, constraints=[DemographicParity(0, 0.1)], **means)
+        model = OptimalTreeClassifier(2, constraints=[DemographicParity(0, 0.1)], **options)
     elif seed % 20 == 1:
-        X, model = rng.random((200, 2)), OptimalTreeClassifier(2, max_thresholds=None, **means)
+        X, model = rng.random((200, 2)), OptimalTreeClassifier(2, max_thresholds=None, **options)
     else:
         kind = OptimalTreeRegressor if seed % 4 == 0 else OptimalTreeClassifier
-        model = kind(5 if seed % 20 == 2 else 2, **means)
+        model = kind(5 if seed % 20 == 2 else 2, **options)
     return model.fit(X, y).export_text()
 
 

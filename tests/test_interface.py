@@ -5,7 +5,6 @@ python -m tests.test_interface > tests/fixtures/interface.txt
 
 import inspect
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 import typer
@@ -13,10 +12,10 @@ import typer
 import gpuodt
 from gpuodt.cli.app import app
 from gpuodt.estimators.frontier import SizeFrontier
-from gpuodt.estimators.tree_sets import BestTrees, Front
+from gpuodt.estimators.sets.tree_sets import BestTrees, Front
 from gpuodt.search.result import Result
+from tests import FIXTURES
 
-FIXTURES = Path(__file__).parent / "fixtures"
 MODULES = ["gpuodt", "gpuodt.constraints", "gpuodt.objectives", "gpuodt.datasets"]
 
 

@@ -4,13 +4,14 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests import ROOT
+
 FILES = {
     "conftest.py": """
-from tests import optional
+from tests.support import optional
 optional.PACKAGES = ["absent_package", "json"]
 pytest_configure = optional.register
 """,
@@ -52,7 +53,7 @@ def test_misspelt():
 def test_what_is_skipped(tmp_path, ci, counts):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
-    root = str(Path(__file__).parents[1])
+    root = str(ROOT)
     environment = os.environ | {"CI": ci, "PYTHONPATH": root, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     line = [sys.executable, "-m", "pytest", "-q", "--continue-on-collection-errors"]
     output = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)

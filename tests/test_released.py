@@ -12,9 +12,10 @@ import pytest
 from sklearn.base import clone
 
 import gpuodt
-from tests.clock import FakeClock
+from tests import FIXTURES
+from tests.support.clock import FakeClock
 
-FOLDER = Path(__file__).parent / "fixtures" / "released"
+FOLDER = FIXTURES / "released"
 # The pickles name the user's module as it was imported then.
 sys.path.append(str(FOLDER))
 import released_inputs as user  # noqa: E402

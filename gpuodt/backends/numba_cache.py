@@ -14,16 +14,19 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import IndexDataCacheFile
+from numba.extending import is_jitted
+
+from gpuodt.backends import compiling
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 def cached(kernel: Any) -> Any:
-    """Keep a Numba function's machine code on disk, if that can be done."""
+    """Keep a Numba function's machine code on disk, if that can be done, and time its compiles."""
     with suppress(RuntimeError, AttributeError):  # no folder is writable, or the JIT is off
         kernel.enable_caching()
         kernel._cache._cache_file.__class__ = _CheckedFiles
-    return kernel
+    return compiling.supervise(kernel) if is_jitted(kernel) else kernel
 
 
 class _CheckedFiles(IndexDataCacheFile):  # type: ignore[misc]

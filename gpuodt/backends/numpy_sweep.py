@@ -2,7 +2,7 @@
 
 Counts are arrays [channel, j, n]: the rows that pass test j, within the n-th of many covers. Since
 position 0 passes every row, j = 0 holds the covers' totals. A channel is a class, except that two
-classes with no least leaf share one signed channel.
+classes with no minimum leaf size share one signed channel.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The one contract between the scheduler and its kernels.
 
-A back end is bound to one `Bitsets` and one least leaf size. Covers are named by itemsets: rows of
-literals (see `Bitsets`), padded with 1. All counts are in rows of the table, so weights apply.
+A back end is bound to one `Bitsets` and one minimum leaf size. Covers are named by itemsets: rows
+of literals (see `Bitsets`), padded with 1. All counts are in rows of the table, so weights apply.
 Every answer is an exact integer, and the same on every back end.
 
 For an objective other than counted errors it is also bound to a `Sums` or a `ByRows`. Three things
@@ -77,7 +77,7 @@ class Sweep:
     triples with least position 0 credit only row 0. Depths 2 and 3 have the range 0 to 1.
     """
 
-    itemsets: NDArray[np.int32]  # [parents, literals]; each covers at least the least leaf
+    itemsets: NDArray[np.int32]  # [parents, literals]; each covers at least the minimum leaf size
     tests: NDArray[np.int32]  # [parents, width]: columns by position, padded with 0
     n_tests: NDArray[np.int32]  # [parents]: positions in use, position 0 included
     n_rows: NDArray[np.int32]  # [parents]: rows in each cover
@@ -111,7 +111,7 @@ class Subtrees(NamedTuple):
     """The answer to a `Sweep`."""
 
     # [parents, sizes, answer to a, answer to b, a, b]: the fewest errors in that cell. Every leaf
-    # must hold the least leaf size; when that is 1, an empty leaf is legal and has no errors.
+    # must hold the minimum leaf size; when that is 1, an empty leaf is legal and has no errors.
     # ILLEGAL where no subtree qualifies, and wherever the sweep names no cell.
     errors: NDArray[Any]
     # [parents, sizes]: the first position that heads a best subtree of the whole parent, or 0 if
@@ -152,7 +152,7 @@ class CutSweep:
     """
 
     itemsets: NDArray[np.int32]  # [covers, literals], none of them empty
-    least: NDArray[np.int64]  # [covers]: the least leaf
+    least: NDArray[np.int64]  # [covers]: the minimum leaf size
     unsplit: NDArray[np.int64]  # [covers]: the answer whose side must be a leaf, or -1
     lower: NDArray[np.int64]  # [covers]: a cost that no such subtree falls below
     bound: NDArray[np.int64]  # [covers]: only subtrees that cost less are of use

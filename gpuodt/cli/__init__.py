@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import gc
 import io
+import os
 import sys
 
 
@@ -19,4 +20,13 @@ def main() -> None:
     # Exports and predictions are piped into files, where the locale must not alter users' text.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    app(prog_name="gpuodt")
+    try:
+        app(prog_name="gpuodt")
+    except SystemExit as end:
+        from gpuodt.backends import compiling
+
+        if compiling.in_progress():  # after Ctrl-C: a normal exit would wait for the compiler
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(end.code if isinstance(end.code, int) else 1)
+        raise

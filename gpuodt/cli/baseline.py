@@ -13,8 +13,8 @@ from gpuodt.cli.method import trees_of
 from gpuodt.cli.training import Data
 from gpuodt.data.labels import read_labels
 from gpuodt.data.schema import Column, Schema, is_missing
-from gpuodt.estimators.classification import weigh
-from gpuodt.estimators.inputs import read_weights
+from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.tasks.classification import weigh
 
 _MAX_CELLS = 1 << 27  # of indicator columns: scikit-learn takes NaN only in a dense matrix
 _LARGEST = 1e30  # scikit-learn refuses what overflows float32, alone or in a sum
@@ -29,7 +29,7 @@ class Baseline(NamedTuple):
 
 
 def fit_cart(model: Any, data: Data) -> Baseline | None:
-    """CART under the fitted model's depth, least leaf and leaf budget, if it has the objective."""
+    """CART under the fitted model's limits on size, if it has the objective."""
     tree = trees_of(model)[0]
     absent = {"objective": "error" if tree.outcome.kind == "classes" else None} | _ABSENT
     model = SimpleNamespace(**absent | model.get_params(deep=False))
@@ -60,8 +60,8 @@ def fit_cart(model: Any, data: Data) -> Baseline | None:
             max_leaf_nodes=model.max_leaf_nodes,
             random_state=0,
         )
-        stakes = weights if costs is None else weights * np.ptp(costs, axis=1)[y]
-        cart.fit(matrix, y, stakes if stakes.any() else weights)
+        worst_costs = weights if costs is None else weights * np.ptp(costs, axis=1)[y]
+        cart.fit(matrix, y, worst_costs if worst_costs.any() else weights)
         leaves = np.unique(cart.apply(matrix), return_inverse=True)[1]
     return Baseline(_loss(leaves, y, weights, costs), int(leaves.max()) + 1, remark)
 

@@ -97,7 +97,8 @@ class Goal:
         return self.estimator_class(**search)
 
     def _objective(self, text: str) -> Any:
-        from gpuodt.estimators import classification, regressor
+        from gpuodt.estimators import regressor
+        from gpuodt.estimators.tasks import classification
 
         if own := _OWN.fullmatch(text):
             return _defined(*own.groups())

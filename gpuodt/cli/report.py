@@ -16,8 +16,8 @@ from gpuodt.cli.baseline import Baseline
 from gpuodt.cli.method import is_forest, trees_of
 from gpuodt.cli.training import Data
 from gpuodt.data.labels import read_labels
-from gpuodt.estimators.classification import weigh
-from gpuodt.estimators.inputs import read_weights
+from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.tasks.classification import weigh
 from gpuodt.search.result import chosen_tests
 from gpuodt.tree.outcomes.base import digits_for, rounded
 from gpuodt.tree.wording import counted
@@ -55,8 +55,12 @@ def _share(errors: float, outcome: Any) -> str:
 
 def _votes(model: Any, data: Data) -> _Account:
     outcome, n_rows = trees_of(model)[0].outcome, len(data.X)
-    stakes = SimpleNamespace(class_weight=model.class_weight, cost_matrix=None, objective="error")
-    weights = weigh(stakes, read_labels(data.y, n_rows), read_weights(data.weights, n_rows)).weights
+    worst_costs = SimpleNamespace(
+        class_weight=model.class_weight, cost_matrix=None, objective="error"
+    )
+    weights = weigh(
+        worst_costs, read_labels(data.y, n_rows), read_weights(data.weights, n_rows)
+    ).weights
     wrong = model.predict(data.X) != np.asarray(data.y)
     errors = wrong.sum() if weights is None else weights[wrong].sum()
     share = partial(_share, outcome=outcome)

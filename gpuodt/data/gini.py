@@ -98,7 +98,7 @@ class Node:
         return Scan(best, ties[:MAX_TIES], proposals)
 
     def _sizes(self, sums: NDArray[np.int64]) -> tuple[NDArray[np.float64], NDArray[Any]]:
-        """The weight in [channels, ...], and what a least leaf counts."""
+        """The weight in [channels, ...], and what a minimum leaf size counts."""
         weights = self.tallies.weight_of(sums).astype(np.float64)
         return weights, sums[-1] if self.tallies.counts_rows else weights
 
@@ -202,7 +202,8 @@ class Node:
     def _subsets(self, number: int) -> Iterator[Scored]:
         """The best single level, and the best prefix of the levels ordered by an output's mean.
 
-        With two classes or one output, and no least leaf, that prefix is the best of all subsets.
+        With two classes or one output, and no minimum leaf size, that prefix is the best of all
+        subsets.
         """
         counts = self.counts[:, self.bins.start[number] : self.bins.start[number + 1]]
         used = np.flatnonzero(counts.any(axis=0))

@@ -19,7 +19,7 @@ from gpuodt.data.ranks import Questions, Ranks, axes_of, rank
 from gpuodt.data.restriction import Fixed
 from gpuodt.data.schema import Condition, Kind, Schema
 from gpuodt.data.selection import (
-    Wanted,
+    CandidateOptions,
     affords_every_threshold,
     ranks_serve,
     select,
@@ -84,14 +84,14 @@ class _OfKinds:
         return pack_groups(answers, n_tests, self.kinds)
 
 
-def prepare(X: Any, table: Table, y: Any, wanted: Wanted) -> Prepared:
+def prepare(X: Any, table: Table, y: Any, wanted: CandidateOptions) -> Prepared:
     """`prepare_for` class labels."""
     check_size(table.shape[0], 0, 0)
     labels = read_labels(y, table.shape[0])
     return replace(prepare_for(X, table, _Classes(labels), wanted), classes=labels.classes)
 
 
-def prepare_for(X: Any, table: Table, target: Target, wanted: Wanted) -> Prepared:
+def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) -> Prepared:
     """Choose the tests and pack every row's answers. `table` is `open_table(X)`."""
     n_rows, n_columns = table.shape
     check_size(n_rows, 0, 0)
@@ -147,7 +147,7 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: Wanted) -> Prepare
 
 
 def with_chosen_cuts(
-    prepared: Prepared, target: Target | None, wanted: Wanted, kept: Iterable[int]
+    prepared: Prepared, target: Target | None, wanted: CandidateOptions, kept: Iterable[int]
 ) -> Prepared:
     """The table behind `Ranks` as bitsets of chosen cuts, among which are the cuts `kept`.
 

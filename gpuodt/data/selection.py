@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import MAX_TESTS
-from gpuodt.data.budget import (
+from gpuodt.data.candidates import SINGLE_LEVELS, candidates
+from gpuodt.data.cart import Cart, TooManySplits
+from gpuodt.data.effort import (
     EVERY_THRESHOLD_BUDGETS,
     Effort,
     affords_bitsets,
     affords_ranks,
     auto_size,
 )
-from gpuodt.data.candidates import SINGLE_LEVELS, candidates
-from gpuodt.data.cart import Cart, TooManySplits
 from gpuodt.data.features import Feature, Test
 from gpuodt.data.gini import subset_test
 from gpuodt.data.histograms import Histograms
@@ -43,7 +43,7 @@ _MAX_CART_DEPTH = 256  # keeps the recursion within Python's stack
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CandidateOptions:
     """What the tests are chosen for."""
 
     max_thresholds: int | str | None = "auto"
@@ -72,7 +72,7 @@ class _Grown(NamedTuple):
     words: str  # which these are
 
 
-def select(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selection:
+def select(features: list[Feature], tallies: Tallies, wanted: CandidateOptions) -> Selection:
     """Choose the tests. Two-valued columns and "is missing" are always among them."""
     if wanted.max_depth == 0 or not features:
         return Selection([], "")
@@ -132,7 +132,7 @@ def _needs_screen(features: list[Feature], tallies: Tallies) -> bool:
 
 
 def _screened(
-    features: list[Feature], tallies: Tallies, wanted: Wanted
+    features: list[Feature], tallies: Tallies, wanted: CandidateOptions
 ) -> tuple[list[Feature], _Grown]:
     """The columns of a wide table that get tests, and the CART over all columns that chose them."""
     screen = Screen(features, tallies, wanted.min_leaf)
@@ -144,7 +144,9 @@ def _screened(
     return [f for f in features if f.number in kept or f.n_values == 2], grown
 
 
-def affords_every_threshold(features: list[Feature], tallies: Tallies, wanted: Wanted) -> bool:
+def affords_every_threshold(
+    features: list[Feature], tallies: Tallies, wanted: CandidateOptions
+) -> bool:
     """Whether "auto" stands for every threshold. Only the size of the problem decides that."""
     limits = [wanted.max_depth, wanted.max_leaves and wanted.max_leaves - 1]
     depth = min((limit for limit in limits if limit is not None), default=0)
@@ -175,7 +177,7 @@ def _most_subsets(feature: Feature) -> int:
     return min(3 * feature.n_values, 2 * SINGLE_LEVELS) * (1 + feature.column.has_missing)
 
 
-def ranks_serve(features: list[Feature], wanted: Wanted) -> bool:
+def ranks_serve(features: list[Feature], wanted: CandidateOptions) -> bool:
     """Whether to search every threshold without a bitset for each."""
     if wanted.max_thresholds is not None or wanted.needs_bitsets != "" or wanted.max_depth == 0:
         return False
@@ -183,7 +185,9 @@ def ranks_serve(features: list[Feature], wanted: Wanted) -> bool:
     return n_tests > min(max(_FEW_TESTS, _FEW_TESTS_A_COLUMN * len(features)), MAX_TESTS // 2)
 
 
-def select_subsets(features: list[Feature], tallies: Tallies, wanted: Wanted) -> Selection:
+def select_subsets(
+    features: list[Feature], tallies: Tallies, wanted: CandidateOptions
+) -> Selection:
     """The tests of categories that go beside every threshold of the other columns."""
     categories = {feature.number: feature for feature in features if not feature.ordered}
     partial = [f for f in categories.values() if f.n_values > ALL_SUBSETS_UP_TO]
@@ -245,7 +249,7 @@ def _refuse_too_many(rich: list[Feature], cuts: int, limit: object, obstacle: st
         )
 
 
-def _grow_cart(cart: Cart, features: list[Feature], wanted: Wanted, room: int) -> _Grown:
+def _grow_cart(cart: Cart, features: list[Feature], wanted: CandidateOptions, room: int) -> _Grown:
     variants = sorted({not feature.ordered for feature in features})
     sides = 1 + any(feature.column.has_missing for feature in features)
     max_splits = max(min(room // (len(variants) * sides), MAX_TESTS // 4), 1)

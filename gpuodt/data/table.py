@@ -6,7 +6,9 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,11 +80,23 @@ def on_host(array: Any) -> Any:
     """Copy a device array to the host. Anything else comes back as it is."""
     if not hasattr(array, "__cuda_array_interface__"):
         return array
-    if hasattr(array, "get"):
-        return array.get()
-    import cupy
 
-    return cupy.asarray(array).get()
+    def copy() -> Any:
+        if hasattr(array, "get"):
+            device, get = array.device, array.get
+        else:
+            import cupy
+
+            address = array.__cuda_array_interface__["data"][0]
+            device = cupy.cuda.Device(cupy.cuda.runtime.pointerGetAttributes(address).device)
+            get = partial(cupy.asnumpy, array)
+        device.use()
+        device.synchronize()  # the caller's own streams may still be writing it
+        return get()
+
+    # A thread has its own current card. Switching this one's back would open a context on it.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy).result()
 
 
 def is_pandas(value: Any, *classes: str) -> bool:

@@ -53,7 +53,7 @@ class Tallies:
 
     The first `n_outputs` channels are weighted outputs; a class is a one-hot output, which makes
     Gini impurity a squared error. For real outputs the weight follows. The last channel counts
-    rows, if a least leaf needs them and they are not the weight.
+    rows, if a minimum leaf size needs them and they are not the weight.
     """
 
     def __init__(self, guide: Guide, weighing: Weighing, n_rows: int, min_leaf: int) -> None:

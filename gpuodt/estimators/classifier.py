@@ -6,15 +6,15 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from gpuodt.estimators.base import TreeClassifier
-from gpuodt.estimators.classification import classification_task, metric_of
-from gpuodt.estimators.least_weight import impose_least_weight, read_least_weight
-from gpuodt.estimators.optimal import OptimalTree
-from gpuodt.estimators.parameters import Settings
-from gpuodt.estimators.training import Training, open_rows, prepare_input, prepare_task
+from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.optimal import OptimalTree
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.fitting.training import Training, open_rows, prepare_input, prepare_task
+from gpuodt.estimators.tasks.classification import classification_task, metric_of
+from gpuodt.estimators.tasks.min_weight import impose_least_weight, read_least_weight
 
 if TYPE_CHECKING:
-    from gpuodt.estimators.tree_sets import Front
+    from gpuodt.estimators.sets.tree_sets import Front
 
 
 class OptimalTreeClassifier(TreeClassifier, OptimalTree):
@@ -165,9 +165,9 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         last class by default, and the other arguments are as for `size_frontier`. `split_penalty`
         plays no part.
         """
-        from gpuodt.estimators.fronts import pareto_front
+        from gpuodt.estimators.sets.fronts import pareto_front
 
-        return pareto_front(self._pose(X, y, sample_weight, "pareto_front"), positive)
+        return pareto_front(self._query(X, y, sample_weight, "pareto_front"), positive)
 
     def fairness_front(
         self, X: Any = None, y: Any = None, sample_weight: Any = None, *, step: float = 0
@@ -178,9 +178,9 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         a tree whose gap is less than that much below the gap of one as good. The other arguments
         are as for `size_frontier`.
         """
-        from gpuodt.estimators.fronts import fairness_front
+        from gpuodt.estimators.sets.fronts import fairness_front
 
-        return fairness_front(self._pose(X, y, sample_weight, "fairness_front"), step)
+        return fairness_front(self._query(X, y, sample_weight, "fairness_front"), step)
 
     def _asks_a_query(self) -> bool:
         return super()._asks_a_query() or metric_of(self.objective) is not None

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from sklearn.base import ClusterMixin
 
 from gpuodt.data.table import Table, is_sparse, take_rows
-from gpuodt.estimators.inputs import check_values, read_weights
-from gpuodt.estimators.optimal import OptimalTree
-from gpuodt.estimators.parameters import Settings
-from gpuodt.estimators.task import Members, Task
-from gpuodt.estimators.training import Training, open_rows, prepare_task
+from gpuodt.estimators.fitting.inputs import check_values, read_weights
+from gpuodt.estimators.fitting.optimal import OptimalTree
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
+from gpuodt.estimators.tasks.task import Members, Task
 from gpuodt.objectives.squared import SquaredError
 from gpuodt.objectives.sums import MAX_INPUTS
 from gpuodt.search.result import Result, Solution

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuodt.estimators.base import TreeClassifier
-from gpuodt.estimators.parameters import (
+from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.parameters import (
     _choice,
     _is_auto,
     _is_integer,
@@ -17,7 +17,7 @@ from gpuodt.estimators.parameters import (
     _wrong,
 )
 from gpuodt.methods.column_generation import CUTS, MASTERS, MAX_DEPTH, PRICINGS, Options, solve
-from gpuodt.search.request import Means
+from gpuodt.search.options import SearchOptions
 
 _RANDOM_PATHS = 100
 
@@ -131,13 +131,13 @@ class ColumnGenerationTreeClassifier(TreeClassifier):
         y : array-like of shape (n_samples,)
             Labels of any type, matched to the rows by position.
         """
-        means = Means(
+        search_options = SearchOptions(
             time_limit=_seconds(self.time_limit),
             verbose=_verbose(self.verbose),
             started=self._clock(),
             clock=self._clock,
         )
-        tree, result = solve(X, y, self._options(), means)
+        tree, result = solve(X, y, self._options(), search_options)
         self._adopt(tree, result)
         if result.status == "interrupted":
             raise KeyboardInterrupt

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuodt.estimators.base import TreeEstimator
-from gpuodt.estimators.convergence import warn_if_unproven
-from gpuodt.estimators.parameters import (
+from gpuodt.estimators.fitting.base import TreeEstimator
+from gpuodt.estimators.fitting.convergence import warn_if_unproven
+from gpuodt.estimators.fitting.parameters import (
     _choice,
     _count,
     _is_integer,
@@ -21,11 +21,11 @@ from gpuodt.estimators.parameters import (
     _verbose,
     _wrong,
 )
-from gpuodt.estimators.training import open_rows
+from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.methods.linked_clustering import outcome, wcnf
 from gpuodt.methods.linked_clustering.problem import OBJECTIVES, Task
 from gpuodt.methods.linked_clustering.solver import pose, solve
-from gpuodt.search.request import Means
+from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 
 if TYPE_CHECKING:
@@ -121,14 +121,14 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
         NoTreeFoundError
             If the time ran out while it was unknown whether any tree honours the links.
         """
-        means = Means(
+        options = SearchOptions(
             time_limit=_seconds(self.time_limit),
             verbose=_verbose(self.verbose),
             started=self._clock(),
             clock=self._clock,
         )
         task = self._task()
-        tree, labels, result = solve(open_rows(X)[1], must_link, cannot_link, task, means)
+        tree, labels, result = solve(open_rows(X)[1], must_link, cannot_link, task, options)
         self._adopt(tree, result)
         self.labels_ = labels.astype(np.int64)
         if result.status == "interrupted":

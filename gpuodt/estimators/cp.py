@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpuodt.estimators.base import TreeClassifier
-from gpuodt.estimators.convergence import warn_if_unproven
+from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.convergence import warn_if_unproven
+from gpuodt.estimators.fitting.parameters import _is_integer, _wrong
+from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.estimators.greedy import search_settings
-from gpuodt.estimators.parameters import _is_integer, _wrong
-from gpuodt.estimators.training import open_rows
 from gpuodt.methods.cp import MAX_DEPTH, Options, solve
 
 
@@ -131,7 +131,9 @@ class CPTreeClassifier(TreeClassifier):
             int(self.max_depth), bool(self.complete), bool(self.use_search), self.add_constraints
         )
         X, table = open_rows(X)
-        tree, result = solve(X, table, y, settings.wanted(table.shape[0]), options, settings.means)
+        tree, result = solve(
+            X, table, y, settings.wanted(table.shape[0]), options, settings.options
+        )
         self._adopt(tree, result)
         if result.status == "interrupted":
             raise KeyboardInterrupt

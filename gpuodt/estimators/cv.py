@@ -11,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
-from gpuodt.estimators.base import TreeClassifier
 from gpuodt.estimators.classifier import OptimalTreeClassifier
-from gpuodt.estimators.client import SharesClient
-from gpuodt.estimators.convergence import explain, warn
-from gpuodt.estimators.folds import Folds, Rows, Trial
-from gpuodt.estimators.parameters import read_settings
-from gpuodt.search.request import Means
+from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.client import SharesClient
+from gpuodt.estimators.fitting.convergence import explain, warn
+from gpuodt.estimators.fitting.folds import Folds, Rows, Trial
+from gpuodt.estimators.fitting.parameters import read_settings
+from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 
 _LAST_MOMENT = 1e-3  # seconds: what a search gets once the time is up
@@ -123,7 +123,7 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         all rows. That model is kept, with the status "interrupted", and KeyboardInterrupt is
         raised.
         """
-        problem, means, *_ = read_settings(self._model(), self._clock, started=self._clock())
+        problem, options, *_ = read_settings(self._model(), self._clock, started=self._clock())
         folds = Folds(self._model(), X, y, sample_weight, self.scoring)
         splits = folds.split(self.cv, groups)
         depths = [*range(1, problem.max_depth or 0), problem.max_depth]
@@ -136,20 +136,20 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
             fits[-1]._search(folds.X, y, sample_weight)
 
         try:
-            self._try_depths(trials, depths, folds, splits, means)
-            fit_best(_share(means, 1))
+            self._try_depths(trials, depths, folds, splits, options)
+            fit_best(_share(options, 1))
         except KeyboardInterrupt:
             if trials and not (fits and hasattr(fits[-1], "tree_")):
                 with suppress(InfeasibleError, NoTreeFoundError, _NoScore):
                     fit_best(_AFTER_CTRL_C)
             if fits and hasattr(fits[-1], "tree_"):
-                self._keep(fits[-1], trials, "interrupted", means)
+                self._keep(fits[-1], trials, "interrupted", options)
             raise
         model, dropped = fits[-1], [depth for depth in depths if depth not in trials]
         statuses = [model.result_.status, *["time_limit"] * len(dropped)]
         statuses += [trial.status for trial in _unproven(trials)]
         status = next((each for each in statuses if each != "optimal"), "optimal")
-        self._keep(model, trials, status, means)
+        self._keep(model, trials, status, options)
         if status != "optimal":
             warn(_shortfall(status, self.time_limit, dropped, trials, model.result_), stacklevel=3)
         return self
@@ -160,20 +160,20 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         depths: list[int | None],
         folds: Folds,
         splits: list[tuple[Rows, Rows]],
-        means: Means,
+        options: SearchOptions,
     ) -> None:
         """Fill `trials` so that whenever Ctrl-C comes, all its depths have the same folds."""
         searches_left = len(depths) * len(splits) + 1
         for depth in depths:
             began, scored = self._clock(), []
             for train, test in splits:
-                model = self._model(max_depth=depth, time_limit=_share(means, searches_left))
+                model = self._model(max_depth=depth, time_limit=_share(options, searches_left))
                 scored.append(folds.try_sizes(model, train, test))
                 searches_left -= 1
                 if depth == depths[0] or len(scored) == len(splits):
                     trials[depth] = scored
             # Even a search that is out of time takes some, and a deeper one takes no less.
-            if self._clock() - began > (_share(means, 1) or math.inf):
+            if self._clock() - began > (_share(options, 1) or math.inf):
                 break
 
     def _choose(self, trials: _Trials) -> tuple[dict[str, Any], dict[str, Any], float]:
@@ -186,11 +186,11 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         return results, results["params"][best], score
 
     def _keep(
-        self, model: OptimalTreeClassifier, trials: _Trials, status: str, means: Means
+        self, model: OptimalTreeClassifier, trials: _Trials, status: str, options: SearchOptions
     ) -> None:
         self.cv_results_, self.best_params_, self.best_score_ = self._choose(trials)
         self.best_estimator_ = model.set_params(time_limit=self.time_limit)
-        seconds = self._clock() - means.started
+        seconds = self._clock() - options.started
         self._adopt(model.tree_, replace(model.result_, status=status, seconds=seconds))
 
     def _model(self, **changes: Any) -> OptimalTreeClassifier:
@@ -235,10 +235,12 @@ def _no_size(constraints: Any, is_proven: bool) -> Exception:
     return NoTreeFoundError(f"{message}, so far as the search got. Raise time_limit.")
 
 
-def _share(means: Means, searches_left: int) -> float | None:
-    if means.time_limit is None:
+def _share(options: SearchOptions, searches_left: int) -> float | None:
+    if options.time_limit is None:
         return None
-    return max((means.started + means.time_limit - means.clock()) / searches_left, _LAST_MOMENT)
+    return max(
+        (options.started + options.time_limit - options.clock()) / searches_left, _LAST_MOMENT
+    )
 
 
 def _tabulate(trials: _Trials) -> dict[str, Any]:

@@ -16,12 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuodt.backends import compiling
 from gpuodt.data.labels import read_labels
-from gpuodt.estimators.classification import ClassTask, classification_task
 from gpuodt.estimators.classifier import OptimalTreeClassifier
-from gpuodt.estimators.convergence import warn_if_unproven
-from gpuodt.estimators.inputs import read_weights
-from gpuodt.estimators.least_weight import read_least_weight
-from gpuodt.estimators.parameters import (
+from gpuodt.estimators.fitting.convergence import warn_if_unproven
+from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.fitting.parameters import (
     Settings,
     _choice,
     _count,
@@ -30,7 +28,9 @@ from gpuodt.estimators.parameters import (
     _wrong,
     read_settings,
 )
-from gpuodt.estimators.training import conclude, open_rows, prepare_task
+from gpuodt.estimators.fitting.training import conclude, open_rows, prepare_task
+from gpuodt.estimators.tasks.classification import ClassTask, classification_task
+from gpuodt.estimators.tasks.min_weight import read_least_weight
 from gpuodt.methods.forest import METHODS, TOLERANCE, Options, Sample, grow, storage
 from gpuodt.objectives.own_losses import OwnSums
 from gpuodt.search.recount import rows_by_node
@@ -291,7 +291,7 @@ def _train(
     X: Any, table: Any, task: ClassTask, settings: Settings, options: Options
 ) -> tuple[list[Tree], NDArray[np.float64], Result]:
     # A forest searches many times, so "auto" affords it the fewer cuts of a tree one level deeper.
-    problem, means, depth = settings.problem, settings.means, settings.problem.max_depth
+    problem, search_options, depth = settings.problem, settings.options, settings.problem.max_depth
     deeper = replace(problem, max_depth=depth + 1) if depth and depth < 5 else problem
     if options.least_weight:
         task.objective.leaf_seconds = OwnSums.leaf_seconds
@@ -300,12 +300,14 @@ def _train(
     bits = prepared.bits
     problem = settings.for_rows(bits.n_rows)
     sample = Sample.of(bits, task.numbers, len(task.classes), task.weights)
-    forest = grow(bits, sample, problem, options, means)
+    forest = grow(bits, sample, problem, options, search_options)
     trees = []
     for nodes, votes, _ in forest.members:
         rows = rows_by_node(bits, nodes)
         outcome = Classes.of(task.counts(rows), task.classes, list(map(len, rows)), votes)
-        tree, result = conclude(prepared, problem, means, Solution(nodes, forest.result), outcome)
+        tree, result = conclude(
+            prepared, problem, search_options, Solution(nodes, forest.result), outcome
+        )
         trees.append(tree)
     return trees, forest.weights, replace(result, scope=f"every weighted vote of {result.scope}")
 

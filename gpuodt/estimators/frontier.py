@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuodt.estimators.convergence import SMALLER_SEARCH, explain, warn
-from gpuodt.estimators.training import NoTree
+from gpuodt.estimators.fitting.convergence import SMALLER_SEARCH, explain, warn
+from gpuodt.estimators.fitting.training import NoTree
 from gpuodt.search.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gpuodt.estimators.optimal import OptimalTree
+    from gpuodt.estimators.fitting.optimal import OptimalTree
 
 
 class SizeFrontier(Sequence["OptimalTree"]):

@@ -9,12 +9,18 @@ from typing import Any, Self
 from gpuodt.data.bitsets import check_size
 from gpuodt.data.labels import read_labels
 from gpuodt.data.table import take_rows
-from gpuodt.estimators.base import TreeClassifier
-from gpuodt.estimators.classification import ClassTask, weigh
 from gpuodt.estimators.classifier import OptimalTreeClassifier
-from gpuodt.estimators.inputs import read_weights
-from gpuodt.estimators.parameters import Settings, _is_integer, _is_real, _wrong, read_settings
-from gpuodt.estimators.training import open_rows
+from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.fitting.parameters import (
+    Settings,
+    _is_integer,
+    _is_real,
+    _wrong,
+    read_settings,
+)
+from gpuodt.estimators.fitting.training import open_rows
+from gpuodt.estimators.tasks.classification import ClassTask, weigh
 from gpuodt.methods.top_down import NAMES, Options, of_function, solve
 
 
@@ -138,16 +144,16 @@ class GreedyTreeClassifier(TreeClassifier):
         options = self._options(settings)
         X, table = open_rows(X)
         check_size(n_rows := table.shape[0], 0, 0)
-        stakes = SimpleNamespace(
+        worst_costs = SimpleNamespace(
             class_weight=self.class_weight, cost_matrix=None, objective="error"
         )
-        weighed = weigh(stakes, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
+        weighed = weigh(worst_costs, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
         task = ClassTask(weighed)
         if task.kept is not None:
             X, table = open_rows(take_rows(X, task.kept))
         labels = weighed.labels._replace(numbers=task.numbers)
         problem = settings.for_rows(table.shape[0])
-        tree, result = solve(X, table, labels, task.weights, problem, options, settings.means)
+        tree, result = solve(X, table, labels, task.weights, problem, options, settings.options)
         self._adopt(tree, result)
         if result.status == "interrupted":
             raise KeyboardInterrupt

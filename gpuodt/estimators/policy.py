@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.estimators.fitting.inputs import column_names, read_columns, read_weights
+from gpuodt.estimators.fitting.optimal import OptimalTree
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
 from gpuodt.estimators.frontier import SizeFrontier
-from gpuodt.estimators.inputs import column_names, read_columns, read_weights
-from gpuodt.estimators.optimal import OptimalTree
-from gpuodt.estimators.parameters import Settings
-from gpuodt.estimators.task import Members, Task, cheapest
-from gpuodt.estimators.training import Training, open_rows, prepare_task
+from gpuodt.estimators.tasks.task import Members, Task, cheapest
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.search.result import Result, Solution
 from gpuodt.tree import Tree

@@ -9,12 +9,12 @@ from typing import Any, Self
 from sklearn.base import RegressorMixin
 
 from gpuodt.data.table import on_host
-from gpuodt.estimators.inputs import column_names, read_columns, read_weights
-from gpuodt.estimators.optimal import OptimalTree
-from gpuodt.estimators.own import Own, read_objective
-from gpuodt.estimators.parameters import Settings
-from gpuodt.estimators.regression import AbsoluteTask, OwnValueTask, SquaredTask, ValueTask
-from gpuodt.estimators.training import Training, open_rows, prepare_task
+from gpuodt.estimators.fitting.inputs import column_names, read_columns, read_weights
+from gpuodt.estimators.fitting.optimal import OptimalTree
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
+from gpuodt.estimators.tasks.own import Own, read_objective
+from gpuodt.estimators.tasks.regression import AbsoluteTask, OwnValueTask, SquaredTask, ValueTask
 from gpuodt.search.result import Result
 from gpuodt.tree import Tree
 from gpuodt.tree.outcomes import Values

@@ -7,12 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.estimators.inputs import read_weights
-from gpuodt.estimators.lifetimes import StepFunction, concordance, nelson_aalen, read_lifetimes
-from gpuodt.estimators.optimal import OptimalTree
-from gpuodt.estimators.parameters import Settings
-from gpuodt.estimators.task import Members, Task
-from gpuodt.estimators.training import Training, open_rows, prepare_task
+from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.fitting.optimal import OptimalTree
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
+from gpuodt.estimators.tasks.lifetimes import (
+    StepFunction,
+    concordance,
+    nelson_aalen,
+    read_lifetimes,
+)
+from gpuodt.estimators.tasks.task import Members, Task
 from gpuodt.objectives.survival import Hazards
 from gpuodt.search.result import Result, Solution
 from gpuodt.tree import Tree

@@ -18,7 +18,7 @@ from gpuodt.objectives.protocol import Sides
 PASSING, YES, NO = range(3)
 
 REFERENCE_BITS = 38  # a typical cost is scaled to this many bits
-TOLL = 4
+ROUNDING_PRICE = 4
 
 # From the places in `order` of a cover's rows, and [rows, leaves] marks, to each leaf's errors.
 LeafErrors = Callable[[NDArray[np.intp], NDArray[np.bool_]], Reals]
@@ -26,7 +26,7 @@ LeafErrors = Callable[[NDArray[np.intp], NDArray[np.bool_]], Reals]
 
 @dataclass(frozen=True)
 class ByRows:
-    """A `Loss`. `errors` is asked only about leaves that hold the least leaf size."""
+    """A `Loss`. `errors` is asked only about leaves that hold the minimum leaf size."""
 
     data: Bitsets  # from `pack_groups`
     order: NDArray[np.intp]  # the rows of the table, as `errors` wants them
@@ -38,10 +38,10 @@ class ByRows:
     deviations: tuple[Reals, Reals] | None = None
 
     channels = 3
-    has_stakes = two_way = False
+    has_worst_costs = two_way = False
 
     def prices(self, split_penalty: float) -> Prices:
-        prices = Prices.in_ticks(split_penalty, self.tick, TOLL)
+        prices = Prices.in_ticks(split_penalty, self.tick, ROUNDING_PRICE)
         return replace(prices, least=0 if self.bounded else NO_BOUND, repeatable=False)
 
     def sides(self, counts: NDArray[np.int64]) -> Sides:

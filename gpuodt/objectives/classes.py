@@ -33,21 +33,23 @@ class Misclassification(Choices):
         least = self._costs.min(axis=1)
         self.offset = float(self._weights @ least[labels])
         self._regrets = self._costs - least[:, None]
-        self._stakes = self._weights * self._regrets.max(axis=1)[labels]
+        self._worst_costs = self._weights * self._regrets.max(axis=1)[labels]
 
     @property
     def guide(self) -> Guide:
-        stakes = self._stakes if self._stakes.all() else self._weights
+        worst_costs = self._worst_costs if self._worst_costs.all() else self._weights
         return Guide(
-            self._labels, None, None if stakes.min() == stakes.max() else guide_weights(stakes)
+            self._labels,
+            None,
+            None if worst_costs.min() == worst_costs.max() else guide_weights(worst_costs),
         )
 
     def loss(self, data: Bitsets, min_leaf: int) -> Loss:
         regrets = self._regrets
         # Popcounts serve when a row's mistakes all cost the same whole number. They see a row as
-        # that many rows, so they can keep a least leaf only if the number is 1.
+        # that many rows, so they can keep a minimum leaf size only if the number is 1.
         if (regrets == regrets.max(axis=1)[:, None] * (1 - np.eye(len(regrets)))).all():
-            copies, unit, whole = rescale(self._stakes)
+            copies, unit, whole = rescale(self._worst_costs)
             few = copies.sum() <= min(MAX_ROWS, _MAX_MEAN_WEIGHT * len(copies))
             if whole and few and copies.all() and (min_leaf == 1 or copies.max() == 1):
                 counted = pack_weighted(data, self._labels, self._n_classes, copies)

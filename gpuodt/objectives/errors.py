@@ -19,7 +19,7 @@ class Errors:
     data: Bitsets
     unit: float = 1.0  # what one error is worth to the user
     offset: float = 0.0
-    has_stakes = True
+    has_worst_costs = True
 
     @property
     def channels(self) -> int:

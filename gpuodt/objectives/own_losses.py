@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.guide import Guide
-from gpuodt.objectives.by_rows import NO_CHECKPOINT, REFERENCE_BITS, TOLL, ByRows
+from gpuodt.objectives.by_rows import NO_CHECKPOINT, REFERENCE_BITS, ROUNDING_PRICE, ByRows
 from gpuodt.objectives.leaves import IN_PYTHON, Reals
 from gpuodt.objectives.own import Additive, RowFunction
 from gpuodt.objectives.protocol import Leaves, Objective
@@ -167,7 +167,9 @@ class OwnSums(OwnObjective):
         statistics = by_stored_row(data, parts, ROWS + 1)
         leaf = _OwnLeaf(self, units, statistic, min_leaf)
         tick = 1 / self._scale
-        return _UnsavedSums(data, statistics, ROWS, leaf, tick, 0.0, TOLL, self._own.nonnegative)
+        return _UnsavedSums(
+            data, statistics, ROWS, leaf, tick, 0.0, ROUNDING_PRICE, self._own.nonnegative
+        )
 
     def _parts(self) -> tuple[Reals, Reals, NDArray[np.intp]]:
         """The statistics as whole numbers [parts, rows], each part's unit, and its statistic.

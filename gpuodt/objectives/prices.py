@@ -28,7 +28,7 @@ class Prices:
     illegal: int = ILLEGAL  # errors
     least: int = 0  # the cost that no subtree falls below, or NO_BOUND
     # Where leaves are rounded, a split pays at least this, so that none is made for the rounding.
-    toll: int = 0
+    rounding_price: int = 0
     repeatable: bool = True  # a leaf has the same errors each time that it is met
 
     @classmethod
@@ -40,10 +40,12 @@ class Prices:
         return cls(ratio.denominator, ratio.numerator, penalty, n_rows, unit)
 
     @classmethod
-    def in_ticks(cls, split_penalty: float, tick: float, toll: int) -> Prices:
+    def in_ticks(cls, split_penalty: float, tick: float, rounding_price: int) -> Prices:
         """For real costs, which are rounded to multiples of `tick`."""
-        split = max(round(min(split_penalty / tick, _MAX_PRICE)), toll)
-        return cls(1, split, Fraction(split), 0, tick, illegal=ILLEGAL_TICKS, toll=toll)
+        split = max(round(min(split_penalty / tick, _MAX_PRICE)), rounding_price)
+        return cls(
+            1, split, Fraction(split), 0, tick, illegal=ILLEGAL_TICKS, rounding_price=rounding_price
+        )
 
     @property
     def rounds(self) -> bool:
@@ -51,7 +53,7 @@ class Prices:
 
     def tolerance(self, splits: int, n_rows: int) -> float:
         """What rounding each row and each leaf can hide from the search, in the user's units."""
-        return self.unit * (2 * n_rows + 2 * (splits + 1) * (self.toll + 1))
+        return self.unit * (2 * n_rows + 2 * (splits + 1) * (self.rounding_price + 1))
 
     def cost(self, errors: int, splits: int) -> int:
         return errors * self.error + splits * self.split

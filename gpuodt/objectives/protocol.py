@@ -24,11 +24,11 @@ class Sides(NamedTuple):
     """What each column makes of each cover. Arrays are [answer, cover, column] unless noted."""
 
     rows: NDArray[np.int64]
-    errors: NDArray[np.int64]  # as a leaf; anything where the side is below the least leaf
+    errors: NDArray[np.int64]  # as a leaf; anything where the side is below the minimum leaf size
     merit: NDArray[np.float64]  # [cover, column]: tests are tried by falling merit
     floor: NDArray[np.int64]  # [cover]: errors that no tree avoids
     # The most that these rows add to any tree's errors, if that is not their number.
-    stakes: NDArray[np.int64] | None = None
+    worst_costs: NDArray[np.int64] | None = None
 
 
 class Loss(Protocol):
@@ -40,8 +40,8 @@ class Loss(Protocol):
         """The numbers that a back end's survey gives for each column."""
 
     @property
-    def has_stakes(self) -> bool:
-        """Whether added rows never lower a leaf's errors, nor raise them past their stakes."""
+    def has_worst_costs(self) -> bool:
+        """Whether added rows never lower a leaf's errors, nor raise them past their worst costs."""
 
     @property
     def two_way(self) -> bool:
@@ -96,7 +96,8 @@ class Objective:
     def excess(self, loss: Any, level: float) -> float:
         """The most by which this objective's `loss` overstates a tree of up to this level.
 
-        That leaves out the tolls, and one tick for each leaf of a loss that has a toll.
+        That leaves out the rounding prices, and one tick for each leaf of a loss that has a
+        rounding price.
         """
         raise NotImplementedError
 

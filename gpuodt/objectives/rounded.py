@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.guide import Guide
-from gpuodt.objectives.by_rows import TOLL
+from gpuodt.objectives.by_rows import ROUNDING_PRICE
 from gpuodt.objectives.extremes import EPSILON
 from gpuodt.objectives.own_losses import OwnObjective
 from gpuodt.objectives.protocol import Loss, Objective
@@ -29,13 +29,13 @@ class Rounded(Objective):
         most_splits: int,
         allowance: float | None = None,
     ) -> None:
-        """With an `allowance`, the tolls of `most_splits` splits add up to about that at most."""
+        """With an `allowance`, `most_splits` splits pay about that at most for rounding."""
         self.objective, self._data, self._penalty = objective, data, split_penalty
         self._most_splits, self.leaf_seconds = most_splits, objective.leaf_seconds
         loss = objective.loss(data, min_leaf)
         if allowance is not None and isinstance(loss, Sums):
-            affordable = max(TOLL, allowance / max(most_splits, 1) / loss.tick)
-            loss = replace(loss, toll=int(min(loss.toll, affordable)))
+            affordable = max(ROUNDING_PRICE, allowance / max(most_splits, 1) / loss.tick)
+            loss = replace(loss, rounding_price=int(min(loss.rounding_price, affordable)))
         self.made, self.prices = loss, loss.prices(split_penalty)
 
     @property
@@ -68,7 +68,9 @@ class Rounded(Objective):
             splits = min(splits, level / self._penalty)
         a_split = max(prices.split * prices.unit - self._penalty, 0.0)
         return (
-            self._of_rows(level) + splits * a_split + (splits + 1) * prices.unit * bool(prices.toll)
+            self._of_rows(level)
+            + splits * a_split
+            + (splits + 1) * prices.unit * bool(prices.rounding_price)
         )
 
     def is_finer_than(self, other: Rounded, level: float) -> bool:

@@ -20,7 +20,7 @@ from gpuodt.objectives.prices import NO_BOUND, Prices
 from gpuodt.objectives.protocol import Sides
 
 # The channels. The leaf function's inputs follow, or begin with ROWS.
-BASE, FLOOR, STAKES, ROWS = range(4)
+BASE, FLOOR, WORST_COST, ROWS = range(4)
 
 TICK_BITS = 48  # costs are scaled to at most this many bits
 SUM_BITS = 51  # and inputs to this many
@@ -37,7 +37,7 @@ class Sums:
     leaf: LeafFunction
     tick: float  # the user's objective is `offset + tick * errors`
     offset: float = 0.0
-    toll: int = 0
+    rounding_price: int = 0
     bounded: bool = True  # no leaf has errors below its FLOOR
     bias: float = 0.0  # the most ticks that BASE and the arithmetic of scores add to a tree
     drift: float = 0.0  # how far rounding moved the inputs, in the objective's own measure
@@ -47,7 +47,7 @@ class Sums:
         return int(self.statistics.shape[1])
 
     @property
-    def has_stakes(self) -> bool:
+    def has_worst_costs(self) -> bool:
         return self.leaf.kind == LEAST_SUM
 
     @property
@@ -56,7 +56,7 @@ class Sums:
 
     def prices(self, split_penalty: float) -> Prices:
         return replace(
-            Prices.in_ticks(split_penalty, self.tick, self.toll),
+            Prices.in_ticks(split_penalty, self.tick, self.rounding_price),
             offset=self.offset,
             least=0 if self.bounded else NO_BOUND,
             repeatable=self.leaf.kind != IN_PYTHON,
@@ -69,11 +69,11 @@ class Sums:
         np.subtract(sums[:, 1, :, :1], sums[:, 1], out=sums[:, 0])
         inputs = sums[self.first_input :]
         scores = self.leaf.scores(inputs)
-        merit = _gini(inputs, sums[STAKES]) if self.has_stakes else scores
-        _, floor, stakes, rows = sums[: ROWS + 1].astype(np.int64)
+        merit = _gini(inputs, sums[WORST_COST]) if self.has_worst_costs else scores
+        _, floor, worst_costs, rows = sums[: ROWS + 1].astype(np.int64)
         floor = floor[1, :, 0] + (0 if self.bounded else NO_BOUND)
         errors = (sums[BASE] - scores).astype(np.int64)
-        return Sides(rows, errors, merit[0] + merit[1], floor, stakes)
+        return Sides(rows, errors, merit[0] + merit[1], floor, worst_costs)
 
     def leaf_errors(self, totals: Reals) -> NDArray[np.int64]:
         return (totals[:, BASE] - self.leaf.scores(totals.T[self.first_input :])).astype(np.int64)
@@ -84,11 +84,11 @@ class Sums:
         return digest.digest()
 
 
-def _gini(savings: Reals, stakes: Reals) -> Reals:
+def _gini(savings: Reals, worst_costs: Reals) -> Reals:
     """The spread of the predictions' costs. For weighted classes it ranks as Gini gain does."""
     total = savings.sum(axis=0)
     spread = (savings * savings).sum(axis=0) - total * total / (len(savings) + 1)
-    return spread / np.maximum(stakes, 1.0)
+    return spread / np.maximum(worst_costs, 1.0)
 
 
 def scale_to(bits: int, total: float) -> float:
@@ -124,13 +124,13 @@ def by_stored_row(data: Bitsets, inputs: Reals, first_input: int) -> Reals:
 def least_sum(data: Bitsets, costs: Reals, offset: float) -> Sums:
     """From `costs` [predictions, rows of the table], whose least is 0 in each row."""
     values, worth, _ = rescale(costs)
-    stakes = values.max(axis=0)
-    scale = scale_to(TICK_BITS, stakes.sum())
-    values, stakes = np.rint(values * scale), np.rint(stakes * scale)
+    worst_costs = values.max(axis=0)
+    scale = scale_to(TICK_BITS, worst_costs.sum())
+    values, worst_costs = np.rint(values * scale), np.rint(worst_costs * scale)
     # A lone prediction is paired with itself, so that the kernels have an input.
     savings = values[0] - values[min(1, len(values) - 1) :]
     statistics = by_stored_row(data, savings, ROWS + 1)
-    statistics[:, BASE], statistics[:, STAKES] = map(data.add_up, (values[0], stakes))
+    statistics[:, BASE], statistics[:, WORST_COST] = map(data.add_up, (values[0], worst_costs))
     leaf = Leaf(LEAST_SUM)
     statistics[:, FLOOR] = statistics[:, BASE] - leaf.scores(statistics.T[ROWS + 1 :])
     return Sums(data, statistics, ROWS + 1, leaf, worth / scale, offset)
@@ -154,6 +154,8 @@ def convex(data: Bitsets, inputs: Reals, leaf: Leaf, tick: float) -> Sums:
     spare = np.ceil(2 + error * (np.abs(alone) + np.abs(together))) * stored
     statistics[:, FLOOR] = np.maximum(np.floor(alone) - together, 0)
     statistics[:, BASE] = statistics[:, FLOOR] + together + spare
-    toll = int(spare.sum()) + data.n_stored
+    rounding_price = int(spare.sum()) + data.n_stored
     bias = statistics[:, BASE].sum() - by_row.sum() + 2 * error * 2.0**TICK_BITS
-    return Sums(data, statistics, first_input, leaf, tick, toll=toll, bias=float(bias))
+    return Sums(
+        data, statistics, first_input, leaf, tick, rounding_price=rounding_price, bias=float(bias)
+    )

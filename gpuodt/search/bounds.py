@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from gpuodt.objectives.prices import Prices
 
-# What `Means.bounds_off` can name. "upper" is the pruning of branches against the incumbent.
+# What `SearchOptions.bounds_off` can name. "upper" is the pruning of branches against the
+# incumbent.
 NAMES = ("floor", "depth", "similarity", "relaxation", "upper")
 
 
@@ -33,7 +34,7 @@ def useful_depth(rows: int, avoidable_errors: int, min_leaf: int, prices: Prices
 
 
 def relaxation_pays(exact_seconds: float, relaxed_seconds: float) -> bool:
-    """Whether to bound a block first by its optimum with no least leaf, which is never greater.
+    """Whether to bound a block first by its optimum with leaves of any size.
 
     Two classes then share one signed count, which is several times faster unless counting rows
     dominates. A checkpoint keeps no part of such a sweep, so it has to be short.
@@ -47,15 +48,16 @@ def similarity(
     sizes: NDArray[Any],
     min_leaf: int,
     prices: Prices,
-    stakes: NDArray[Any] | None = None,
+    worst_costs: NDArray[Any] | None = None,
 ) -> NDArray[np.int64]:
     """Bounds for covers B from those of covers A, under the same limits.
 
     The best tree for B is a tree for A too, where at worst it errs on every row of A outside B.
     `known` is [A], `shared` is [A, answer, test] rows in both, and `sizes` is [answer, test].
-    `stakes` is like `shared`, and holds the most that those rows can cost, if not one error each.
+    `worst_costs` is like `shared`, and holds the most that those rows can cost, if not one error
+    each.
     """
-    outside = (shared if stakes is None else stakes)[:, ::-1].astype(np.int64)
+    outside = (shared if worst_costs is None else worst_costs)[:, ::-1].astype(np.int64)
     bound = known[:, None, None] - outside * prices.error
     if min_leaf > 1:
         # Sound only for subsets: rows of B outside A may be what makes its leaves large enough.

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from gpuodt.backends.protocol import Stop
+from gpuodt.search.options import SearchOptions
 from gpuodt.search.progress import Progress, Standing
-from gpuodt.search.request import Means
 from gpuodt.search.result import Step
 
 T = TypeVar("T")
@@ -52,18 +52,18 @@ class Memory:
 class Budget:
     """Work calls `poll` between its steps, which raises when the work has to end."""
 
-    def __init__(self, means: Means, stop: Stop | None = None) -> None:
-        self._means, self._progress = means, Progress(means.verbose)
-        self.time_limit = math.inf if means.time_limit is None else means.time_limit
+    def __init__(self, options: SearchOptions, stop: Stop | None = None) -> None:
+        self._options, self._progress = options, Progress(options.verbose)
+        self.time_limit = math.inf if options.time_limit is None else options.time_limit
         self.stop = stop or Stop()  # for another thread to set
-        self.memory = Memory(means.memory_limit or 0)
+        self.memory = Memory(options.memory_limit or 0)
         self.history: list[Step] = []
         self.work = 0  # what the progress line counts: subtrees, paths or splits
         self.standing: Callable[[], Standing | None] = self._last_step  # for the progress line
         self.chore: Callable[[float], None] | None = None  # done at each poll, given the seconds
 
     def seconds(self) -> float:
-        return self._means.clock() - self._means.started
+        return self._options.clock() - self._options.started
 
     def left(self) -> float:
         return self.time_limit - self.seconds()

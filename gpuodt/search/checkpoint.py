@@ -18,7 +18,7 @@ from gpuodt.search.cache import Choice, Entries, Entry
 from gpuodt.search.driver import Driver
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.incumbent import Incumbent
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.snapshot import Snapshot
 
 FORMAT, VERSION = "gpuodt checkpoint", 3
@@ -41,9 +41,9 @@ def saved_kind(path: Path | None) -> str | None:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, space: Space, problem: Problem, means: Means) -> None:
-        self.path, self._interval = Path(path), means.checkpoint_interval
-        self._saved_at = means.clock() - means.started
+    def __init__(self, path: Path, space: Space, problem: Problem, options: SearchOptions) -> None:
+        self.path, self._interval = Path(path), options.checkpoint_interval
+        self._saved_at = options.clock() - options.started
         self._kind, self._data = space.kind, space.fingerprint()
         self._problem = {
             "max_depth": problem.max_depth,

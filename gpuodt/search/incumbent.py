@@ -29,9 +29,13 @@ class Incumbent:
     @property
     def is_proven(self) -> bool:
         prices, best = self._space.prices, self.best
-        if prices.toll and prices.split == prices.toll and not self.root.is_block:
+        if (
+            prices.rounding_price
+            and prices.split == prices.rounding_price
+            and not self.root.is_block
+        ):
             # Only rounding could still be gained, by a long search for this fit in fewer splits.
-            return best.upper - best.lower <= prices.toll * plan.leaves(best.plan)
+            return best.upper - best.lower <= prices.rounding_price * plan.leaves(best.plan)
         return best.lower >= best.upper
 
     def offer(self, entry: Entry, proven: int = NO_BOUND) -> None:

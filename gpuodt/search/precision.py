@@ -24,15 +24,15 @@ from gpuodt.objectives.own import RowFunction
 from gpuodt.objectives.own_losses import OwnObjective, TicksTooFine
 from gpuodt.objectives.protocol import Leaves, Objective
 from gpuodt.objectives.rounded import Rounded
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import check_recount, leaf_rows, restate, rows_by_node
-from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Nodes, Result, Solution
 
 PRECISION = 1e-6  # "optimal" is within this share of the optimum
 
 # Both give results in the search's own ticks, and an interrupted search's result says so.
-Search = Callable[[Bitsets, Problem, Means], Solution]
-SearchSizes = Callable[[Bitsets, Problem, Means], list[Solution]]
+Search = Callable[[Bitsets, Problem, SearchOptions], Solution]
+SearchSizes = Callable[[Bitsets, Problem, SearchOptions], list[Solution]]
 
 _GOAL = PRECISION / (1 + PRECISION)  # the same, as a share of the tree's own objective
 _UNSHOWN = 1e-9  # a finished search reports a relative gap below this as 0
@@ -107,34 +107,40 @@ def round_for(
     return Rounded(objective, data, problem.min_leaf, penalty, max(leaves - 1, 0), allowance)
 
 
-def solve_precisely(search: Search, data: Bitsets, problem: Problem, means: Means) -> Solution:
+def solve_precisely(
+    search: Search, data: Bitsets, problem: Problem, options: SearchOptions
+) -> Solution:
     """The solution in the objective's own units, with a true bound."""
     objective = problem.objective
     # Counted errors are exact. A search within a search only looks for a start, on the same ticks.
     if objective is None or isinstance(objective, Rounded):
-        return search(data, problem, means)
+        return search(data, problem, options)
     while True:
         with suppress(TicksTooFine):
             rounded = round_for(objective, data, problem)
-            found = search(data, replace(problem, objective=rounded.searched), means)
+            found = search(data, replace(problem, objective=rounded.searched), options)
             proof = _Proof(data, problem, rounded, found)
             break
-    return proof.sharpen(search, means)
+    return proof.sharpen(search, options)
 
 
 def solve_sizes_precisely(
-    search_sizes: SearchSizes, search: Search, data: Bitsets, problem: Problem, means: Means
+    search_sizes: SearchSizes,
+    search: Search,
+    data: Bitsets,
+    problem: Problem,
+    options: SearchOptions,
 ) -> list[Solution]:
     """The same for each number of leaves. An interrupted solution ends the list."""
     objective = problem.objective
     if objective is None:
-        return search_sizes(data, problem, means)
+        return search_sizes(data, problem, options)
     while True:
         with suppress(TicksTooFine):
             rounded = round_for(objective, data, problem)
-            found = search_sizes(data, replace(problem, objective=rounded.searched), means)
+            found = search_sizes(data, replace(problem, objective=rounded.searched), options)
             largest = _Proof(data, problem, rounded, found[-1])
-            last = largest.sharpen(search, means)
+            last = largest.sharpen(search, options)
             sizes: list[Solution] = []
             for leaves in range(1, last.nodes.n_splits + 1):
                 if (sizes[-1] if sizes else last).result.status == "interrupted":
@@ -143,7 +149,7 @@ def solve_sizes_precisely(
                 limited = replace(problem, max_leaves=leaves)
                 start = found[min(leaves, len(found)) - 1]
                 proof = _Proof(data, limited, rounded.with_leaves(leaves), start)
-                sizes.append(proof.sharpen(search, means, at_any_time=False))
+                sizes.append(proof.sharpen(search, options, at_any_time=False))
                 if proof.best.level <= largest.best.level:
                     return sizes
             return [*sizes, last]
@@ -152,7 +158,7 @@ def solve_sizes_precisely(
 class Retry(NamedTuple):
     rounded: Rounded
     data: Bitsets
-    means: Means
+    options: SearchOptions
 
 
 class Retries:
@@ -165,22 +171,24 @@ class Retries:
         self._last: Rounded | None = first
         self._may_change = by_rows and not isinstance(first.objective, OwnObjective)
 
-    def next(self, best: Costed, means: Means) -> Retry | None:
+    def next(self, best: Costed, options: SearchOptions) -> Retry | None:
         """None once no search would round much less, for a tree as good as this one."""
         data, problem, level = self._data, self._problem, best.level
         finer = round_for(self._objective.relaxed(level, best.leaves), data, problem, level)
         if self._last is None or finer.is_finer_than(self._last, level):
             self._last = finer
             if isinstance(finer.made, ByRows) and finer.made.deviations is None:
-                means = replace(means, backend=means.backend.replace("cuda", "cpu"), devices=None)
-                return Retry(finer, data, replace(means, checkpoint=None, client=None))
-            return Retry(finer, data, replace(means, checkpoint=_beside(means, finer, problem)))
+                options = replace(
+                    options, backend=options.backend.replace("cuda", "cpu"), devices=None
+                )
+                return Retry(finer, data, replace(options, checkpoint=None, client=None))
+            return Retry(finer, data, replace(options, checkpoint=_beside(options, finer, problem)))
         if not (self._may_change and _suits_rows(data, problem)):
             return None
         by_rows = RowFunction(self._objective.regret, nonnegative=True)
         self._objective = by_rows.bind(None, None, self._objective.guide)
         self._data, self._last, self._may_change = _as_bitsets(data), None, False
-        return self.next(best, means)
+        return self.next(best, options)
 
 
 class _Proof:
@@ -196,18 +204,18 @@ class _Proof:
                 "The objective forbids a leaf of every tree"
                 + ("." if found.result.optimal else " that was found in the time.")
             )
-        self._hear(rounded, found.result)
+        self._on_result(rounded, found.result)
 
-    def sharpen(self, search: Search, means: Means, at_any_time: bool = True) -> Solution:
+    def sharpen(self, search: Search, options: SearchOptions, at_any_time: bool = True) -> Solution:
         """Search again while that can narrow the gap. `at_any_time` allows it past the limit."""
         try:
             if not self._is_settled:
-                if at_any_time or not _is_late(means):
-                    self._retry(search, means)
+                if at_any_time or not _is_late(options):
+                    self._retry(search, options)
                 else:
                     self._status = "time_limit"
             if self._status == "optimal" and (pinned := self.best.pin(self._objective, self._gap)):
-                self._fit_the_rest(search, pinned, means)
+                self._fit_the_rest(search, pinned, options)
         except KeyboardInterrupt:
             self._status = "interrupted"
         return self._solution()
@@ -224,22 +232,22 @@ class _Proof:
             return self._slack <= _BLIND * abs(self.best.level)
         return self.best.is_settled(self._objective, self._gap)
 
-    def _retry(self, search: Search, means: Means) -> None:
+    def _retry(self, search: Search, options: SearchOptions) -> None:
         retries = Retries(self._first, self._data, self._problem)
-        while not self._is_settled and (retry := retries.next(self.best, means)):
+        while not self._is_settled and (retry := retries.next(self.best, options)):
             self._search(search, *retry)
             if self._status != "optimal":
                 return
 
-    def _fit_the_rest(self, search: Search, pinned: Objective, means: Means) -> None:
+    def _fit_the_rest(self, search: Search, pinned: Objective, options: SearchOptions) -> None:
         """A cost that no tree avoids makes almost any tree optimal. Find the one that was meant."""
         data, problem = self._data, self._problem
         before = Costed.of(pinned, self.best.leaves, problem.split_penalty * self._nodes.n_splits)
         pinned = pinned.relaxed(before.level, before.leaves)
-        if means.checkpoint:
-            path = _beside(means, round_for(pinned, data, problem), problem)
-            means = replace(means, checkpoint=path)
-        nodes, result = solve_precisely(search, data, replace(problem, objective=pinned), means)
+        if options.checkpoint:
+            path = _beside(options, round_for(pinned, data, problem), problem)
+            options = replace(options, checkpoint=path)
+        nodes, result = solve_precisely(search, data, replace(problem, objective=pinned), options)
         leaves = leaf_rows(nodes, rows_by_node(data, nodes))
         costed = Costed.of(self._objective, leaves, problem.split_penalty * nodes.n_splits)
         if result.objective < before.level and costed.matches(self.best):
@@ -248,17 +256,19 @@ class _Proof:
             self._status = result.status
         self._results.append(replace(result, history=self._results[-1].history))
 
-    def _search(self, search: Search, rounded: Rounded, data: Bitsets, means: Means) -> None:
+    def _search(
+        self, search: Search, rounded: Rounded, data: Bitsets, options: SearchOptions
+    ) -> None:
         while True:
             try:
-                found = search(data, replace(self._problem, objective=rounded.searched), means)
+                found = search(data, replace(self._problem, objective=rounded.searched), options)
                 nodes, costed = self._recount(rounded, found)
                 break
             except TicksTooFine:
                 rounded = round_for(rounded.objective, data, self._problem)
         if costed.level < self.best.level:
             self._nodes, self.best = nodes, costed
-        self._hear(rounded, found.result)
+        self._on_result(rounded, found.result)
 
     def _recount(self, rounded: Rounded, found: Solution) -> tuple[Nodes, Costed]:
         nodes, result = found
@@ -277,14 +287,15 @@ class _Proof:
                 check_recount(seen.value, result, rounded.slack(abs(seen.level)))
         return nodes._replace(counts=np.array([[len(rows)] for rows in members])), costed
 
-    def _hear(self, rounded: Rounded, result: Result) -> None:
+    def _on_result(self, rounded: Rounded, result: Result) -> None:
         level, bound = self.best.level, result.lower_bound
         self._status, self._slack = result.status, rounded.slack(level)
         if not rounded.prices.rounds:
             self._bound = level - (result.objective - bound)
         else:
             if result.optimal and len(result.history) > 1:
-                # A search ends once only tolls are left to gain. Its last step has what it proved.
+                # A search ends once only rounding prices are left to gain. Its last step has what
+                # it proved.
                 bound = min(bound, result.history[-2].lower_bound)
             bound -= rounded.prices.offset + self._slack
             self._bound = max(self._bound, bound, rounded.floor(level))
@@ -315,15 +326,15 @@ class _Proof:
         return Solution(self._nodes, restate(result, value, bound, status))
 
 
-def _is_late(means: Means) -> bool:
-    return means.clock() - means.started >= (means.time_limit or math.inf)
+def _is_late(options: SearchOptions) -> bool:
+    return options.clock() - options.started >= (options.time_limit or math.inf)
 
 
-def _beside(means: Means, rounded: Rounded, problem: Problem) -> Path | None:
+def _beside(options: SearchOptions, rounded: Rounded, problem: Problem) -> Path | None:
     """A further search has a checkpoint of its own, named after what it solves."""
-    if not means.checkpoint:
+    if not options.checkpoint:
         return None
-    path, loss = Path(means.checkpoint), rounded.made
+    path, loss = Path(options.checkpoint), rounded.made
     tests = loss.data.first_cut if isinstance(loss.data, Ranks) else loss.data.columns
     digest = hashlib.sha256(loss.fingerprint() + tests.tobytes())
     digest.update(repr((replace(problem, objective=None), rounded.prices.split)).encode())

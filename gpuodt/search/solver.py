@@ -19,8 +19,8 @@ from gpuodt.search.frames.thresholds.stages import ThresholdStages
 from gpuodt.search.incumbent import Incumbent
 from gpuodt.search.node import INFINITE, Node
 from gpuodt.search.opening import open_space
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.precision import solve_precisely, solve_sizes_precisely
-from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Solution
 from gpuodt.search.run import Run, Stages
 
@@ -33,18 +33,18 @@ class Interrupted(KeyboardInterrupt):
         self.solution = solution
 
 
-def solve(data: Bitsets, problem: Problem, means: Means) -> Solution:
-    """The best tree that `means` allow, and what is proven about it."""
-    return _unless_interrupted(solve_precisely(_solve, data, problem, means))
+def solve(data: Bitsets, problem: Problem, options: SearchOptions) -> Solution:
+    """The best tree that `options` allow, and what is proven about it."""
+    return _unless_interrupted(solve_precisely(_solve, data, problem, options))
 
 
-def solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution]:
+def solve_sizes(data: Bitsets, problem: Problem, options: SearchOptions) -> list[Solution]:
     """The best tree for at most 1, 2, ... leaves, up to the size from which none is better.
 
     All sizes share one cache and one time limit. Sizes that the time does not reach repeat the last
     tree found.
     """
-    solutions = solve_sizes_precisely(_solve_sizes, _solve, data, problem, means)
+    solutions = solve_sizes_precisely(_solve_sizes, _solve, data, problem, options)
     return list(map(_unless_interrupted, solutions))
 
 
@@ -56,49 +56,53 @@ def _unless_interrupted(solution: Solution) -> Solution:
 
 @contextmanager
 def open_driver(
-    data: Bitsets, problem: Problem, means: Means, budget: Budget
+    data: Bitsets, problem: Problem, options: SearchOptions, budget: Budget
 ) -> Iterator[tuple[Driver, Node]]:
     """A driver on open back ends, and the root. The drivers of one budget share its memory."""
     with ExitStack() as stack:
         executor: Callable[[Owner], Executor] = LocalExecutor
-        if means.client is None:
-            space = open_space(data, problem, means, stack)
+        if options.client is None:
+            space = open_space(data, problem, options, stack)
         else:
             from gpuodt.search.executors.dask.opening import open_cluster
 
-            space, executor = open_cluster(data, problem, means, stack)
+            space, executor = open_cluster(data, problem, options, stack)
         root = space.root()
-        budget.memory.limit = max(budget.memory.limit, space.memory_limit(root, means.memory_limit))
-        cache = stack.enter_context(closing(Cache(budget.memory, means.cache_entries)))
+        budget.memory.limit = max(
+            budget.memory.limit, space.memory_limit(root, options.memory_limit)
+        )
+        cache = stack.enter_context(closing(Cache(budget.memory, options.cache_entries)))
         driver = Driver(space, cache, budget, executor)
         stack.callback(driver.abandon)
         yield driver, root
 
 
-def new_run(driver: Driver, root: Node, means: Means, checkpoint: Checkpoint | None = None) -> Run:
+def new_run(
+    driver: Driver, root: Node, options: SearchOptions, checkpoint: Checkpoint | None = None
+) -> Run:
     incumbent = Incumbent(driver, root)
     stages: Stages = (
-        ThresholdStages(driver, incumbent, means, _solve)
+        ThresholdStages(driver, incumbent, options, _solve)
         if isinstance(driver.space, ThresholdSpace)
-        else BinaryStages(driver, incumbent, means.strategy)
+        else BinaryStages(driver, incumbent, options.strategy)
     )
     return Run(driver, incumbent, stages, checkpoint)
 
 
-def _solve(data: Bitsets, problem: Problem, means: Means) -> Solution:
-    with closing(Budget(means)) as budget, open_driver(data, problem, means, budget) as opened:
-        path, (driver, root) = means.checkpoint, opened
-        checkpoint = Checkpoint(path, driver.space, problem, means) if path else None
-        run = new_run(driver, root, means, checkpoint)
+def _solve(data: Bitsets, problem: Problem, options: SearchOptions) -> Solution:
+    with closing(Budget(options)) as budget, open_driver(data, problem, options, budget) as opened:
+        path, (driver, root) = options.checkpoint, opened
+        checkpoint = Checkpoint(path, driver.space, problem, options) if path else None
+        run = new_run(driver, root, options, checkpoint)
         budget.standing = run.standing
         return run.solve(budget.time_limit)
 
 
-def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution]:
-    with closing(Budget(means)) as budget, open_driver(data, problem, means, budget) as opened:
+def _solve_sizes(data: Bitsets, problem: Problem, options: SearchOptions) -> list[Solution]:
+    with closing(Budget(options)) as budget, open_driver(data, problem, options, budget) as opened:
         limit, (driver, root) = budget.time_limit, opened
         # The best tree of any size tells where to stop. The smaller ones cost more than it does.
-        largest = new_run(driver, root, means)
+        largest = new_run(driver, root, options)
         budget.standing = largest.standing
         last, best = largest.solve(limit / 2), largest.incumbent.best
         if largest.is_interrupted:
@@ -111,7 +115,7 @@ def _solve_sizes(data: Bitsets, problem: Problem, means: Means) -> list[Solution
                 result = replace(result, status="time_limit", lower_bound=last.result.lower_bound)
                 solutions.append(Solution(nodes, result))
                 continue
-            run = new_run(driver, driver.space.node(root.cover, root.depth, leaves), means)
+            run = new_run(driver, driver.space.node(root.cover, root.depth, leaves), options)
             run.incumbent.best, budget.standing = run.incumbent.best.merge(smaller), run.standing
             solutions.append(run.solve(limit))
             matches = run.incumbent.best.upper <= best.upper

@@ -14,10 +14,10 @@ from numpy.testing import assert_array_equal
 from gpuodt.backends.cuda import CudaBackend, devices, pack_on_device
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.signatures import KERNELS
-from tests.contract import check_backend
 from tests.emulator import emulated, to_device
 from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
 from tests.emulator.sums_cases import SUMS_CASES, check_sums_case
+from tests.support.contract import check_backend
 
 POPC = {"popc_rows": 2**30}
 MMA = {"popc_rows": 0}
@@ -26,7 +26,7 @@ SLICED = {"fuse_chunks": 0, "slice_chunks": 1, "slice_words": 3}
 TILED = {"batch_bytes": 1}
 SHORT_LAUNCHES = {"launch_seconds": 1e-12}
 
-# name: (rows, tests, classes, least leaf, depths, tuning)
+# name: (rows, tests, classes, minimum leaf size, depths, tuning)
 CASES = {
     "one_row": (1, 3, 2, 1, (2, 3, 4), {}),
     "one_class": (40, 5, 1, 1, (2, 3, 4), {}),

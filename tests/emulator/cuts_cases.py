@@ -9,11 +9,11 @@ from gpuodt.backends.cuts.numpy_backend import NumpyCuts
 from gpuodt.backends.cuts.refine import refine
 from gpuodt.backends.cuts.table import Table
 from gpuodt.data.prepare import prepare
-from gpuodt.data.selection import Wanted
+from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table
-from tests.cuts import always_rank, check_cut_backend, ranked_table
+from tests.support.cuts import always_rank, check_cut_backend, ranked_table
 
-# Name: objective, classes, least leaf, and the bytes of the buffers beyond the least.
+# Name: objective, classes, minimum leaf size, and the bytes of the buffers beyond the least.
 CUTS_CASES = {
     "cuts_one_input": ("errors", 2, 1, 1 << 20),
     "cuts_two_inputs": ("errors", 3, 6, 0),
@@ -52,5 +52,5 @@ def _cut_at_the_end_of_a_tile():
     """Row 31 carries the one useful cut, and the cover of even rows drops it."""
     rows = np.arange(64)
     X = np.column_stack([2 * (rows >= 31), rows % 2])
-    wanted = Wanted(None, needs_bitsets="")
+    wanted = CandidateOptions(None, needs_bitsets="")
     return Table(prepare(X, open_table(X), rows >= 31, wanted).bits, None, 1)

@@ -10,6 +10,7 @@ import weakref
 from collections import Counter
 from contextlib import contextmanager
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class EmulatedArray:
         self.values, self.device = values, device
         self.shape, self.ndim, self.dtype = values.shape, values.ndim, values.dtype
         self.__cuda_array_interface__ = values.__array_interface__
+        self.device = SimpleNamespace(use=lambda: None, synchronize=lambda: None)
 
     def get(self):
         return self.values.copy()

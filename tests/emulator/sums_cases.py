@@ -13,16 +13,16 @@ from gpuodt.backends.protocol import Stop
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.squared import SquaredError
 from gpuodt.objectives.survival import Hazards
-from tests import naive
-from tests.contract import random_itemsets, random_sweep
-from tests.objectives import packed
+from tests.support import naive
+from tests.support.contract import random_itemsets, random_sweep
+from tests.support.objectives import packed
 
 WHOLE = {"slice_chunks": 2**20}
 SLICED = {"slice_chunks": 1, "slice_words": 3}
 TILED = {"batch_bytes": 1}
 SHORT_LAUNCHES = {"launch_seconds": 1e-12}
 
-# name: (leaf function, outputs or actions, rows, tests, least leaf, depths, tuning)
+# name: (leaf function, outputs or actions, rows, tests, minimum leaf size, depths, tuning)
 SUMS_CASES = {
     "sums_one_row": ("squared", 1, 1, 3, 1, (2, 3, 4), {}),
     "least_one_channel": ("least", 2, 300, 11, 1, (2, 3, 4), {}),

@@ -102,7 +102,7 @@ def _signed_stumps(pair: Pair, board: Board, i: int) -> Any:
 
 @inline
 def _class_stumps(pair: Pair, board: Board, i: int, by_class: Any) -> Any:
-    """Any classes and least leaf: each side of each test is right on its commonest class."""
+    """Any classes and minimum leaf size: each side of each test is right on its commonest class."""
     no_unrolling()
     stride, step = board.stride, lanes_of(register(board.cells))
     matrix, j = board.width * stride, intp(0)

@@ -24,13 +24,13 @@ _MOST_PROBES = 1 << 16
 class Probes(NamedTuple):
     cover: Whole  # [probes], ascending
     cut: Whole  # [probes]; 0 sends all rows to "yes"
-    relaxed: Whole  # [probes]: a second least leaf, no greater than the cover's
+    relaxed: Whole  # [probes]: a second minimum leaf size, no greater than the cover's
 
 
 class Stumps(NamedTuple):
     rows: Whole  # [probes]: on the "yes" side
-    # [leaf / the least leaf / the relaxed one, answer, probes]: the errors of each side as a leaf,
-    # and the fewer of those and the errors of its best stump.
+    # [leaf / the minimum leaf size / the relaxed one, answer, probes]: the errors of each side as a
+    # leaf, and the fewer of those and the errors of its best stump.
     errors: Whole
 
 

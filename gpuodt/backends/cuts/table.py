@@ -13,7 +13,7 @@ from gpuodt.data.weights import rescale
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import LEAST_SUM, Leaf, Reals
 from gpuodt.objectives.protocol import Objective
-from gpuodt.objectives.sums import BASE, STAKES, Sums
+from gpuodt.objectives.sums import BASE, WORST_COST, Sums
 
 CHUNK_CELLS = 1 << 18
 
@@ -35,13 +35,13 @@ class Table:
         self.data, self.min_leaf, n_rows = data, min_leaf, data.n_rows
         loss = objective.loss(data, min_leaf) if objective else Errors(data)
         self.labels = data.labels  # None unless the errors are counted
-        self.stakes: Reals | None = None  # None if they are 1 for each row
+        self.worst_costs: Reals | None = None  # None if they are 1 for each row
         if isinstance(loss, Errors):
             if objective:
                 self.labels, _, weights = objective.guide
-                self.stakes = None if weights is None else rescale(weights).values
+                self.worst_costs = None if weights is None else rescale(weights).values
             assert self.labels is not None
-            weights = np.ones(n_rows) if self.stakes is None else self.stakes
+            weights = np.ones(n_rows) if self.worst_costs is None else self.worst_costs
             self.base = weights * (self.labels > 0)
             others = np.arange(1, max(loss.channels, 2), dtype=np.uint8)[:, None]
             self.inputs = weights * (self.labels == others)  # [inputs, rows]
@@ -51,7 +51,7 @@ class Table:
             by_channel = loss.statistics[:n_rows].T
             self.base, self.leaf = by_channel[BASE].copy(), loss.leaf
             self.inputs = by_channel[loss.first_input :].copy()
-            self.stakes = by_channel[STAKES].copy()
+            self.worst_costs = by_channel[WORST_COST].copy()
         else:
             raise ValueError("This objective needs a bitset for each test. Set max_thresholds.")
         self.loss: Errors | Sums = loss
@@ -102,30 +102,33 @@ class Table:
         assert self.labels is not None
         counts = []
         for rows in (inside.nonzero()[0] for inside in covers):
-            weights = None if self.stakes is None else self.stakes.take(rows)
+            weights = None if self.worst_costs is None else self.worst_costs.take(rows)
             counts.append(np.bincount(self.labels.take(rows), weights, loss.channels))
         return np.array(counts, np.int64)
 
-    def merits(self, sums: Reals, scores: Reals, stakes: Any) -> Reals:
+    def merits(self, sums: Reals, scores: Reals, worst_costs: Any) -> Reals:
         """Of leaves. A split's gain in it ranks as the fall in Gini impurity, or in errors."""
         if self.leaf.kind != LEAST_SUM:
             return scores
         total = sums.sum(axis=0)
         spread = (sums * sums).sum(axis=0) - total * total / (len(sums) + 1)
-        return spread / np.maximum(stakes, 1.0)
+        return spread / np.maximum(worst_costs, 1.0)
 
     def scan(self, inside: NDArray[np.bool_], least: int) -> Best:
-        """Try every cut in a cover of at least twice the least leaf."""
+        """Try every cut in a cover of at least twice the minimum leaf size."""
         parts = []
         for axes in self.chunks(len(self.inputs)):
             rows = self.sorted_rows(inside, axes)
             ranks, size = self.ranks_of(rows, axes), rows.shape[1]
             sums = self.inputs.take(rows, axis=1).cumsum(axis=2)
-            stakes: Any = np.arange(1.0, size + 1)
-            if self.stakes is not None and self.leaf.kind == LEAST_SUM:
-                stakes = self.stakes.take(rows).cumsum(axis=1)
+            worst_costs: Any = np.arange(1.0, size + 1)
+            if self.worst_costs is not None and self.leaf.kind == LEAST_SUM:
+                worst_costs = self.worst_costs.take(rows).cumsum(axis=1)
             merit = score = np.zeros(rows.shape)
-            for side, held in ((sums, stakes), (sums[..., -1:] - sums, stakes[..., -1:] - stakes)):
+            for side, held in (
+                (sums, worst_costs),
+                (sums[..., -1:] - sums, worst_costs[..., -1:] - worst_costs),
+            ):
                 scores = self.leaf.scores(side)
                 merit, score = merit + self.merits(side, scores, held), score + scores
             illegal = np.ones(rows.shape, np.bool_)

@@ -22,7 +22,7 @@ from gpuodt.methods.column_generation.subproblems import Subproblems
 from gpuodt.methods.column_generation.training import Splits, Training
 from gpuodt.methods.extras import solver_module
 from gpuodt.search.budget import Budget, OutOfTime
-from gpuodt.search.request import Means
+from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 from gpuodt.tree import Tree
 
@@ -32,12 +32,12 @@ _SAMPLING_ENDS, _INITIALISATION_ENDS, _BRANCHING_STARTS = 0.24, 0.32, 0.8
 _CUT_EVERY = 10
 
 
-def solve(X: Any, y: Any, options: Options, means: Means) -> tuple[Tree, Result]:
+def solve(X: Any, y: Any, options: Options, search_options: SearchOptions) -> tuple[Tree, Result]:
     """After Ctrl-C this returns the best tree so far, with the status "interrupted"."""
     solver_module("highspy", USER)
     if options.pricing != "enumeration" or options.cuts == "generated":
         cp_model()
-    budget = Budget(means)
+    budget = Budget(search_options)
     try:
         run = _Run(Training.read(X, y), options, budget)
         try:

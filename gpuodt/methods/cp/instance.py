@@ -15,7 +15,7 @@ from gpuodt.data.features import pack_answers, without_copies
 from gpuodt.data.guide import Guide
 from gpuodt.data.labels import read_labels
 from gpuodt.data.schema import Condition, Schema
-from gpuodt.data.selection import Wanted, select
+from gpuodt.data.selection import CandidateOptions, select
 from gpuodt.data.table import Table
 from gpuodt.data.tallies import Tallies, Weighing
 from gpuodt.methods.columns import read_features
@@ -36,7 +36,9 @@ class Instance:
     min_leaf: int
 
     @classmethod
-    def read(cls, X: Any, table: Table, y: Any, wanted: Wanted, keep_equal: bool) -> Instance:
+    def read(
+        cls, X: Any, table: Table, y: Any, wanted: CandidateOptions, keep_equal: bool
+    ) -> Instance:
         """`keep_equal` keeps tests that part the rows alike: a constraint may allow only one."""
         check_size(n_rows := table.shape[0], 0, 0)
         labels = read_labels(y, n_rows)

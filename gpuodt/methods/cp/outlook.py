@@ -21,7 +21,7 @@ _MAX_CHOICES = 1 << 23
 _MAX_WORK = 3 * 10**11  # choices times stored rows
 _FIRST_CHOICES, _GROWTH = 500, 6
 _CHUNK_CELLS = 1 << 17
-_NEVER = 1 << 40  # the errors of what the least leaf forbids
+_NEVER = 1 << 40  # the errors of what the minimum leaf size forbids
 
 
 def is_affordable(instance: Instance, depth: int) -> bool:

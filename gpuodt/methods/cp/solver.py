@@ -13,7 +13,7 @@ from typing import Any
 from joblib import effective_n_jobs
 
 from gpuodt import search
-from gpuodt.data.selection import Wanted
+from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import Table
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.methods.cp.answer import Answer
@@ -24,7 +24,7 @@ from gpuodt.methods.cp.outlook import Outlook, is_affordable
 from gpuodt.methods.cp.variables import Variables, path_to
 from gpuodt.methods.extras import solver_module
 from gpuodt.search.budget import Budget, OutOfTime
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result, Step
 from gpuodt.tree import Tree
 
@@ -44,13 +44,18 @@ class Options:
 
 
 def solve(
-    X: Any, table: Table, y: Any, wanted: Wanted, options: Options, means: Means
+    X: Any,
+    table: Table,
+    y: Any,
+    wanted: CandidateOptions,
+    options: Options,
+    search_options: SearchOptions,
 ) -> tuple[Tree, Result]:
     """Ctrl-C gives the status "interrupted" if there is a tree to keep."""
     sat = solver_module("ortools.sat.python.cp_model", "CPTreeClassifier")
     instance = Instance.read(X, table, y, wanted, keep_equal=options.add_constraints is not None)
     path_levels(instance, options.depth)
-    run, status = _Run(sat, instance, options, means), "time_limit"
+    run, status = _Run(sat, instance, options, search_options), "time_limit"
     with closing(run.budget):
         try:
             run.solve()
@@ -62,8 +67,8 @@ def solve(
             status = "interrupted"
     if run.best is None:
         raise NoTreeFoundError(
-            f"No tree that meets the constraints was found in {means.time_limit:g} s. Raise "
-            "time_limit, or lower max_depth or max_thresholds."
+            f"No tree that meets the constraints was found in {search_options.time_limit:g} s. "
+            "Raise time_limit, or lower max_depth or max_thresholds."
         )
     tree = run.best.tree(instance)
     objective, bound, seconds = float(run.best.errors), float(run.bound), run.budget.seconds()
@@ -83,12 +88,19 @@ def solve(
 class _Run:
     """Holds the best tree and the bound, which CP-SAT's threads report as they come."""
 
-    def __init__(self, sat: Any, instance: Instance, options: Options, means: Means) -> None:
-        self._sat, self._instance, self._options, self._means = sat, instance, options, means
+    def __init__(
+        self, sat: Any, instance: Instance, options: Options, search_options: SearchOptions
+    ) -> None:
+        self._sat, self._instance, self._options, self._search_options = (
+            sat,
+            instance,
+            options,
+            search_options,
+        )
         self._lock = threading.Lock()
         # Only then is every tree of the search a solution of the model.
         self._is_plain = not options.complete and options.add_constraints is None
-        self.budget = Budget(means)
+        self.budget = Budget(search_options)
         self.best: Answer | None = None
         self.bound = self.subtrees = 0
         self.engine = "cpu", "CP-SAT"
@@ -168,13 +180,15 @@ class _Run:
 
     def _search(self) -> Answer:
         """Its bound holds under any constraint, which can only take trees away."""
-        means, instance = self._means, self._instance
-        if means.time_limit is not None:
+        search_options, instance = self._search_options, self._instance
+        if search_options.time_limit is not None:
             left = max(self.budget.left(), 0)
-            means = replace(means, time_limit=means.time_limit - (1 - _SEARCH_SHARE) * left)
+            search_options = replace(
+                search_options, time_limit=search_options.time_limit - (1 - _SEARCH_SHARE) * left
+            )
         problem = Problem(self._options.depth, instance.min_leaf)
         try:
-            nodes, result = search.solve(instance.bits, problem, means)
+            nodes, result = search.solve(instance.bits, problem, search_options)
         except search.Interrupted as stop:
             nodes, result = stop.solution
         start = Answer.of_search(nodes, instance)
@@ -246,7 +260,7 @@ class _Run:
     def _solver(self) -> Any:
         solver = self._sat.CpSolver()
         settings = solver.parameters
-        settings.num_workers = effective_n_jobs(self._means.n_jobs or -1)
+        settings.num_workers = effective_n_jobs(self._search_options.n_jobs or -1)
         settings.catch_sigint_signal = False
         # The linear relaxation bounds nothing here, and simplifying takes longer than it saves.
         settings.linearization_level = 0

@@ -15,8 +15,8 @@ from gpuodt.methods.forest.mdboost import MeanVariance
 from gpuodt.methods.forest.pricing import Member, Priced, Pricing
 from gpuodt.methods.forest.sample import Answer, Master, MasterFailed, Reals, Sample
 from gpuodt.search.budget import Budget, OutOfTime
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.progress import Standing
-from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Step
 
 METHODS = ("lpboost", "mdboost")
@@ -49,16 +49,25 @@ class _Stop(Exception):
     """Carries a status."""
 
 
-def grow(bits: Bitsets, sample: Sample, problem: Problem, options: Options, means: Means) -> Forest:
-    """The best forest that `options` and `means` allow. On Ctrl-C its status is "interrupted"."""
+def grow(
+    bits: Bitsets, sample: Sample, problem: Problem, options: Options, search_options: SearchOptions
+) -> Forest:
+    """The best forest that `options` and `options` allow. On Ctrl-C its status is "interrupted"."""
     pricing = Pricing(bits, sample, problem, options.least_weight)
-    return _Rounds(pricing, sample, options, means).run()
+    return _Rounds(pricing, sample, options, search_options).run()
 
 
 class _Rounds:
-    def __init__(self, pricing: Pricing, sample: Sample, options: Options, means: Means) -> None:
-        self._pricing, self._sample, self._options, self._means = pricing, sample, options, means
-        self._budget = Budget(means)
+    def __init__(
+        self, pricing: Pricing, sample: Sample, options: Options, search_options: SearchOptions
+    ) -> None:
+        self._pricing, self._sample, self._options, self._search_options = (
+            pricing,
+            sample,
+            options,
+            search_options,
+        )
+        self._budget = Budget(search_options)
         self._budget.standing = self._standing
         self._members: list[Member] = []
         self._searches: list[Result] = []
@@ -144,8 +153,10 @@ class _Rounds:
 
     def _price(self, duals: Reals, share: float) -> Priced:
         # The forest draws the progress line, between searches.
-        means = replace(self._means, time_limit=self._budget.after(share), verbose=False)
-        priced = self._pricing.price(duals, means)
+        search_options = replace(
+            self._search_options, time_limit=self._budget.after(share), verbose=False
+        )
+        priced = self._pricing.price(duals, search_options)
         self._searches.append(priced.result)
         return priced
 

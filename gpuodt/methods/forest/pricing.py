@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from gpuodt import search
 from gpuodt.data.bitsets import Bitsets, pack_groups, unpack
 from gpuodt.methods.forest.sample import Ballot, Reals, Sample
-from gpuodt.objectives.least_weight import with_least_weight
+from gpuodt.objectives.min_weight import with_min_weight
 from gpuodt.objectives.protocol import Objective
 from gpuodt.objectives.rewards import Rewards
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import rows_by_node
-from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Nodes, Result
 
 _DROP_BELOW = 0.8  # the share of rows with a dual under which packing them anew pays
@@ -50,7 +50,7 @@ class Pricing:
             eight = unpack(bits.columns[1:-1][8 * byte : 8 * byte + 8])
             self._answers[:, byte] = np.packbits(eight, axis=0, bitorder="little")[0, slots]
 
-    def price(self, duals: Reals, means: Means) -> Priced:
+    def price(self, duals: Reals, options: SearchOptions) -> Priced:
         """On Ctrl-C in the search, the result's status says so."""
         rewards = self._sample.rewards(duals)
         bits, counted, tests = self._rows_that_count(rewards)
@@ -58,12 +58,12 @@ class Pricing:
         ceiling = 0.0
         if self._least:
             best, shares = counted.max(axis=1, keepdims=True), self._in_table(self._sample.shares)
-            objective = with_least_weight(best - counted, shares, self._least, objective.guide)
+            objective = with_min_weight(best - counted, shares, self._least, objective.guide)
             ceiling = float(best.sum())
         objective.negligible = _NEGLIGIBLE
         problem = replace(self._problem, objective=objective)
         try:
-            nodes, result = search.solve(bits, problem, means)
+            nodes, result = search.solve(bits, problem, options)
         except search.Interrupted as stop:
             nodes, result = stop.solution
         if tests is not None:

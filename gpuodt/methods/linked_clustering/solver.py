@@ -20,7 +20,7 @@ from gpuodt.methods.linked_clustering.sat import BACKEND, pysat
 from gpuodt.methods.linked_clustering.search import Scored, Search
 from gpuodt.methods.linked_clustering.starts import as_tree
 from gpuodt.search.budget import Budget, OutOfTime
-from gpuodt.search.request import Means
+from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 from gpuodt.tree import Tree
 
@@ -49,10 +49,12 @@ def pose(table: Table, must_link: Any, cannot_link: Any, task: Task, poll: Poll)
     return Problem(points, Links.of(points.ranks, must, cannot), task, poll)
 
 
-def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Means) -> Fitted:
+def solve(
+    table: Table, must_link: Any, cannot_link: Any, task: Task, options: SearchOptions
+) -> Fitted:
     pysat()
     status, search = "optimal", None
-    with closing(Budget(means)) as budget:
+    with closing(Budget(options)) as budget:
         with budget.until(math.inf):
             problem = pose(table, must_link, cannot_link, task, budget.poll)
         try:
@@ -70,7 +72,7 @@ def solve(table: Table, must_link: Any, cannot_link: Any, task: Task, means: Mea
             status = "interrupted"
     if search is None or search.best is None:
         raise NoTreeFoundError(
-            f"The time limit of {means.time_limit:g} s ran out {_unfinished(problem, search)}"
+            f"The time limit of {options.time_limit:g} s ran out {_unfinished(problem, search)}"
         )
     (clustering, score), is_done = search.best, search.is_done
     tree, labels = build(problem.points, clustering)

@@ -26,15 +26,15 @@ from gpuodt.methods.queries.trees import Keep, Trees
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.own_losses import OwnObjective, TicksTooFine
 from gpuodt.objectives.rounded import Rounded
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.precision import PRECISION, round_for
-from gpuodt.search.request import Means, Problem
 
 _RELAXED_SHARE = 0.4  # of the time, for a deep search without its rules
 _LIGHT_ROWS = 0.1  # the quantile of the rows' costs that a front has to resolve
 
 
 def best_trees(
-    subject: Subject, problem: Problem, means: Means, k: int = 1, within: float = math.inf
+    subject: Subject, problem: Problem, options: SearchOptions, k: int = 1, within: float = math.inf
 ) -> Answer:
     def by_metric(level: float, inquiry: Inquiry) -> Answer:
         assert subject.metric
@@ -48,18 +48,22 @@ def best_trees(
         inquiry.run(_additive(inquiry, best))
         return _answer(inquiry, best.trees, _tolerance(inquiry, best.trees))
 
-    def ask(subject: Subject, rounded: Rounded | None, means: Means, level: float) -> Answer:
+    def ask(
+        subject: Subject, rounded: Rounded | None, options: SearchOptions, level: float
+    ) -> Answer:
         if subject.metric:
             unpenalised = replace(problem, split_penalty=0)
-            return _inquire(subject, unpenalised, means, partial(by_metric, level))
-        return _inquire(subject, problem, means, partial(by_sum, level), rounded, level)
+            return _inquire(subject, unpenalised, options, partial(by_metric, level))
+        return _inquire(subject, problem, options, partial(by_sum, level), rounded, level)
 
     if subject.metric:
-        return sharpen_metric(ask, subject, problem, means)
-    return sharpen_additive(ask, subject, problem, means, k, within)
+        return sharpen_metric(ask, subject, problem, options)
+    return sharpen_additive(ask, subject, problem, options, k, within)
 
 
-def error_front(subject: Subject, problem: Problem, means: Means, positive: Any) -> Answer:
+def error_front(
+    subject: Subject, problem: Problem, options: SearchOptions, positive: Any
+) -> Answer:
     """Between false positives and false negatives."""
 
     def ask(inquiry: Inquiry) -> Answer:
@@ -67,10 +71,12 @@ def error_front(subject: Subject, problem: Problem, means: Means, positive: Any)
         steps, ends = (mistakes.unit,) * 2, (mistakes.negatives, mistakes.positives)
         return _front(inquiry, mistakes.known, mistakes.plane, steps, ends, 0.0)
 
-    return _inquire(subject, replace(problem, split_penalty=0), means, ask)
+    return _inquire(subject, replace(problem, split_penalty=0), options, ask)
 
 
-def fairness_front(subject: Subject, problem: Problem, means: Means, step: float) -> Answer:
+def fairness_front(
+    subject: Subject, problem: Problem, options: SearchOptions, step: float
+) -> Answer:
     """Between the objective and the first fairness gap, which has no limit or penalty."""
 
     def ask(inquiry: Inquiry) -> Answer:
@@ -97,20 +103,20 @@ def fairness_front(subject: Subject, problem: Problem, means: Means, step: float
 
         return _front(inquiry, known, plane, steps, (1.0, most), least)
 
-    return _inquire(subject, problem, means, ask)
+    return _inquire(subject, problem, options, ask)
 
 
 def _inquire(
     subject: Subject,
     problem: Problem,
-    means: Means,
+    options: SearchOptions,
     ask: Callable[[Inquiry], Answer],
     rounded: Rounded | None = None,
     level: float = math.inf,
 ) -> Answer:
     while True:
         with suppress(TicksTooFine), ExitStack() as stack:
-            inquiry = Inquiry(subject, problem, means, stack, rounded, level)
+            inquiry = Inquiry(subject, problem, options, stack, rounded, level)
             answer = ask(inquiry)
             if isinstance(own := inquiry.rounded.objective, OwnObjective):
                 own.confirm(costed(subject, answer.trees[0], False, 0.0).leaves)
@@ -185,9 +191,9 @@ def _front(
     if tolerance and inquiry.status == "optimal":
         # A front runs up to the dearest mistakes, so no cost can be cut down for finer ticks.
         assert inquiry.subject.labelled
-        stakes = np.ptp(inquiry.subject.labelled.row_costs(), axis=0)
-        stakes = stakes[stakes > 0] if stakes.any() else np.ones(1)
-        ordinary = len(stakes) * np.quantile(stakes, _LIGHT_ROWS)
+        worst_costs = np.ptp(inquiry.subject.labelled.row_costs(), axis=0)
+        worst_costs = worst_costs[worst_costs > 0] if worst_costs.any() else np.ones(1)
+        ordinary = len(worst_costs) * np.quantile(worst_costs, _LIGHT_ROWS)
         if tolerance > PRECISION * max(ordinary, min(tree.value for tree in known.trees)):
             inquiry.status = "imprecise"
     return _answer(inquiry, known.trees, tolerance)._replace(points=(known.x, known.y))

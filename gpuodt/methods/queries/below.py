@@ -39,8 +39,8 @@ class Below:
         self._space, self._prices = driver.space, pricer.prices
         self._swept: OrderedDict[tuple[Itemset, int, bool], _Swept] = OrderedDict()
         self._bytes = 0
-        # Costs that may not repeat stay within a toll for each leaf.
-        self._drift = 0 if self._prices.repeatable else self._prices.toll
+        # Costs that may not repeat stay within a rounding price for each leaf.
+        self._drift = 0 if self._prices.repeatable else self._prices.rounding_price
 
     def sides(self, places: Places, depth: int, sized: bool, at: Indices, test: Indices) -> Reals:
         """For splits in the order of their places, which have `depth` levels left."""

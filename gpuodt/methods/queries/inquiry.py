@@ -31,9 +31,9 @@ from gpuodt.objectives.sums import TICK_BITS
 from gpuodt.search.batch import block_seconds
 from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.driver import Driver
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.precision import PRECISION, round_for
 from gpuodt.search.progress import Standing
-from gpuodt.search.request import Means, Problem
 from gpuodt.search.result import Result, Solution, Step
 from gpuodt.search.solver import new_run, open_driver
 
@@ -60,13 +60,13 @@ class Inquiry:
         self,
         subject: Subject,
         problem: Problem,
-        means: Means,
+        options: SearchOptions,
         stack: ExitStack,
         rounded: Rounded | None = None,
         level: float = math.inf,
     ) -> None:
         """`rounded` stands in for the subject's objective, with ticks that suit this `level`."""
-        self.subject, self.means, self._stack = subject, means, stack
+        self.subject, self.options, self._stack = subject, options, stack
         data = self._data = subject.prepared.bits
         deepest = min(data.n_tests, data.n_rows // problem.min_leaf - 1)
         leaves = min(problem.max_leaves or 0, data.n_rows // problem.min_leaf)
@@ -76,8 +76,8 @@ class Inquiry:
         self.rounded = rounded or round_for(subject.objective, data, problem)
         self._problem = replace(problem, max_depth=depth, objective=self.rounded.searched)
         self._n_classes = len(subject.labelled.classes) if subject.labelled else None
-        self.budget = budget = stack.enter_context(closing(Budget(means)))
-        self._driver, _ = stack.enter_context(open_driver(data, self._problem, means, budget))
+        self.budget = budget = stack.enter_context(closing(Budget(options)))
+        self._driver, _ = stack.enter_context(open_driver(data, self._problem, options, budget))
         self.base = Pricer(self._driver.space, self._n_classes)
         self.rules = bind(subject, self._tally)
         # The errors of the lone leaf, with each label.
@@ -152,7 +152,7 @@ class Inquiry:
                     costs[term.label] += multiplier * term.by_row
                 penalty = problem.split_penalty if row_costs is None else 0.0
                 problem = replace(problem, objective=Rewards(-costs.T), split_penalty=penalty)
-                opened = open_driver(self._data, problem, self.means, self.budget)
+                opened = open_driver(self._data, problem, self.options, self.budget)
                 driver, _ = stack.enter_context(opened)
                 stack.callback(self._release, driver)
                 pricer = Pricer(driver.space, self._n_classes)
@@ -172,7 +172,7 @@ class Inquiry:
     def search(self, listing: Listing, size: Size, share: float) -> tuple[Solution, bool]:
         """The ordinary search in a share of the time that is left, and whether Ctrl-C ended it."""
         space = listing.driver.space
-        run = new_run(listing.driver, space.node(space.survey([()])[0], *size), self.means)
+        run = new_run(listing.driver, space.node(space.survey([()])[0], *size), self.options)
         return run.solve(self.budget.after(share)), run.is_interrupted
 
     def result(self, value: float, details: dict[str, Any]) -> Result:
@@ -210,8 +210,8 @@ class Inquiry:
         self._subtrees += driver.executor.subtrees
 
     def _tally(self, kinds: NDArray[np.integer], n_kinds: int) -> Tally:
-        data, means = pack_weighted(self._data, kinds, n_kinds, None), self.means
-        backend = choose_backend(means.backend, data, 1, 0, means.n_jobs, means.devices)
+        data, options = pack_weighted(self._data, kinds, n_kinds, None), self.options
+        backend = choose_backend(options.backend, data, 1, 0, options.n_jobs, options.devices)
         self._stack.callback(backend.close)
         return Tally(backend)
 

@@ -101,7 +101,7 @@ class Sheet(NamedTuple):
     errors: NDArray[Any]  # [label, answer, place, column]; one label where the leaf picks its own
     rows: NDArray[Any]  # [answer, place, column]
     least: Reals  # [answer, place, column]: the cost with the best label
-    legal: Marks  # [place, column]: both sides hold the least leaf
+    legal: Marks  # [place, column]: both sides hold the minimum leaf size
     distinct: Marks  # [place, column]
 
 

@@ -23,14 +23,14 @@ from gpuodt.objectives.extremes import EPSILON
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.metrics import MetricLoss
 from gpuodt.objectives.rounded import Rounded
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.precision import PRECISION, Costed, Retries
 from gpuodt.search.recount import restate
-from gpuodt.search.request import Means, Problem
 
 SCORE_NOISE = 16 * EPSILON  # a score near 1 has no finer digits
 
 # The last argument is the value that the ticks have to suit. It is infinite at first.
-Ask = Callable[[Subject, Rounded | None, Means, float], Answer]
+Ask = Callable[[Subject, Rounded | None, SearchOptions, float], Answer]
 
 
 class _Ranked(NamedTuple):
@@ -39,10 +39,10 @@ class _Ranked(NamedTuple):
 
 
 def sharpen_additive(
-    ask: Ask, subject: Subject, problem: Problem, means: Means, k: int, within: float
+    ask: Ask, subject: Subject, problem: Problem, options: SearchOptions, k: int, within: float
 ) -> Answer:
     """For an objective that adds up over the leaves."""
-    objective, first = subject.objective, ask(subject, None, means, math.inf)
+    objective, first = subject.objective, ask(subject, None, options, math.inf)
     tolerance, offset = first.result.tolerance, objective.offset
     if not tolerance:
         return first
@@ -76,10 +76,10 @@ def sharpen_additive(
         if needs_reach:  # coarse ticks may have left out trees that are within the margin
             level = max(target.level, ranked[0].costs.level + within)
             target, needs_reach = target._replace(level=level), False
-        if (retry := retries.next(target, means)) is None:
+        if (retry := retries.next(target, options)) is None:
             break
         try:
-            answer = ask(subject, retry.rounded, retry.means, abs(target.level))
+            answer = ask(subject, retry.rounded, retry.options, abs(target.level))
         except NoTreeFoundError:
             answer = answer._replace(result=replace(answer.result, status="time_limit"))
             break
@@ -93,7 +93,9 @@ def sharpen_additive(
     if k == 1 and answer.result.optimal and (pinned := ranked[0].costs.pin(objective, gaps[0])):
         # A cost that no tree avoids has hidden the other rows. The time may not reach for them.
         with suppress(NoTreeFoundError):
-            rested = sharpen_additive(ask, replace(subject, objective=pinned), problem, means, 1, 0)
+            rested = sharpen_additive(
+                ask, replace(subject, objective=pinned), problem, options, 1, 0
+            )
             (other,) = rank(rested, rested.trees)
             if rested.result.optimal and other.costs.matches(ranked[0].costs):
                 ranked = [other]
@@ -135,9 +137,9 @@ def _merged(old: list[_Ranked], new: list[_Ranked], level: float) -> list[_Ranke
     return sorted({each.found.plan: each for each in kept + new}.values(), key=_order)
 
 
-def sharpen_metric(ask: Ask, subject: Subject, problem: Problem, means: Means) -> Answer:
+def sharpen_metric(ask: Ask, subject: Subject, problem: Problem, options: SearchOptions) -> Answer:
     """Mistakes so heavy that they alone lose to the last tree are made lighter."""
-    answer = ask(subject, None, means, math.inf)
+    answer = ask(subject, None, options, math.inf)
     while answer.result.tolerance:
         penalty, result = problem.split_penalty, answer.result
         is_doubtful = 4 * result.tolerance > PRECISION * abs(result.objective)
@@ -149,7 +151,7 @@ def sharpen_metric(ask: Ask, subject: Subject, problem: Problem, means: Means) -
         bound = min(max(result.lower_bound - result.tolerance, least), value)
         is_proven = value - bound <= max(PRECISION / 2 * abs(value), SCORE_NOISE)
         if result.optimal and not is_proven:
-            finer = ask(_lightened(subject, trees[-1].value), None, means, abs(value))
+            finer = ask(_lightened(subject, trees[-1].value), None, options, abs(value))
             if finer.result.tolerance < result.tolerance / 2:
                 answer = finer
                 continue

@@ -81,7 +81,7 @@ class Requirements:
 
     @property
     def plain(self) -> bool:
-        """Whether the choice of tests and the least leaf meet them all."""
+        """Whether the choice of tests and the minimum leaf size meet them all."""
         return len(self._of(c.KAnonymity | c.ForbiddenColumns)) == len(self.constraints)
 
     def describe(self) -> str:

@@ -159,7 +159,7 @@ class Scanner:
     ) -> tuple[Rows, Counts, Callable[[int], Test]]:
         """Every subset of a few levels; else single levels, and prefixes by a class's share.
 
-        With two classes and no least leaf, the best prefix is the best of all subsets.
+        With two classes and no minimum leaf size, the best prefix is the best of all subsets.
         """
         feature, n, sizes = self.features[owner[0]], len(slot), cells[:-1].sum(axis=0)
         if n <= ALL_SUBSETS_UP_TO:

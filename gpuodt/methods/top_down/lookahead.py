@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from gpuodt import search
 from gpuodt.data.bitsets import MAX_TESTS, check_size, pack
-from gpuodt.data.budget import auto_size
+from gpuodt.data.effort import auto_size
 from gpuodt.data.features import Test
 from gpuodt.methods.top_down.cuts import Cuts, Rows
 from gpuodt.methods.top_down.growth import Branch, Grower
 from gpuodt.objectives.classes import Misclassification
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result
 
 _LEAST_TESTS = 64
@@ -32,7 +32,7 @@ class Lookahead:
     grower: Grower
     levels: int
     max_thresholds: int | str | None
-    means: Means
+    options: SearchOptions
     last: Result | None = None  # of the latest exact subtree
     subtrees: int = 0
 
@@ -84,7 +84,7 @@ class Lookahead:
                 objective.pack(answers, len(tests)),
                 replace(problem, objective=objective),
             )
-        nodes, self.last = search.solve(data, problem, replace(self.means, verbose=False))
+        nodes, self.last = search.solve(data, problem, replace(self.options, verbose=False))
         self.subtrees += self.last.subtrees
         if not self.last.optimal:
             grower.poll()

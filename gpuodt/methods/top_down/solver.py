@@ -20,7 +20,7 @@ from gpuodt.methods.top_down.growth import Branch, Grower
 from gpuodt.methods.top_down.impurity import Impurity, Reals
 from gpuodt.methods.top_down.lookahead import Lookahead
 from gpuodt.search.budget import Budget, OutOfTime
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result, Step
 from gpuodt.tree import Tree
 from gpuodt.tree.outcomes import Classes
@@ -46,7 +46,7 @@ def solve(
     weights: Reals | None,
     problem: Problem,
     options: Options,
-    means: Means,
+    search_options: SearchOptions,
 ) -> tuple[Tree, Result]:
     """Weights are positive. Ctrl-C during growth gives the status "interrupted"."""
     weighing = Weighing.of(weights)
@@ -56,10 +56,10 @@ def solve(
     scanner = Scanner(features, labels.numbers, weighing.weights, options.impurity, *least)
     # Growth counts in whole numbers, so that its sums are exact.
     unit = 1 if weights is None else float(weights.sum()) / scanner.weight
-    budget, status = Budget(means), "heuristic"
+    budget, status = Budget(search_options), "heuristic"
     budget.time_limit *= _GROWTH_SHARE
     grower = Grower(scanner, budget.poll)
-    lookahead = Lookahead(grower, options.lookahead, options.max_thresholds, means)
+    lookahead = Lookahead(grower, options.lookahead, options.max_thresholds, search_options)
     depth = -1 if problem.max_depth is None else problem.max_depth
     root = grower.leaf(np.arange(table.shape[0]), depth)
     errors, target = root.errors, options.target_error

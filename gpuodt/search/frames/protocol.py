@@ -16,8 +16,8 @@ from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, block_sec
 from gpuodt.search.budget import Budget
 from gpuodt.search.cache import Cache, NodeBounds, Shares
 from gpuodt.search.node import INFINITE, UNLIMITED, Cover, Itemset, Node, as_array
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.plan import Places
-from gpuodt.search.request import Means, Problem
 
 FrameState = dict[str, Any]  # plain values, which JSON can hold
 
@@ -147,9 +147,9 @@ class Space(ABC):
     survey_size: int  # covers that one survey may take without growing large or holding up a stop
     any_depth = False  # no depth is handed down, so that each cover is one subproblem
 
-    def __init__(self, loss: Loss, backend: Any, problem: Problem, means: Means) -> None:
+    def __init__(self, loss: Loss, backend: Any, problem: Problem, options: SearchOptions) -> None:
         self.loss, self.backend, self.problem = loss, backend, problem
-        self.min_leaf, self.bounds_off = problem.min_leaf, means.bounds_off
+        self.min_leaf, self.bounds_off = problem.min_leaf, options.bounds_off
         self.prices = loss.prices(problem.split_penalty)
         self.whole = np.dtype(np.int32 if self.prices.illegal == ILLEGAL else np.int64)  # errors
 

@@ -38,7 +38,7 @@ class CpuCuts:
         if table.labels is None:
             self._convex = Convex(*table.leaf)
         else:
-            weights = np.ones(len(table.labels)) if table.stakes is None else table.stakes
+            weights = np.ones(len(table.labels)) if table.worst_costs is None else table.worst_costs
             kind = np.int16 if weights.sum() < 2**15 else np.int32
             self._classes = Classes(np.array(table.labels, np.uint8), weights.astype(kind))
             self._cell_seconds = 2e-9 * min(len(table.inputs), 2) * (1 + 2 * (table.min_leaf > 1))
@@ -86,7 +86,7 @@ def compiled_scan(table: Table) -> Callable[[NDArray[np.bool_], int], Best]:
     n_axes, n_rows = ranks.shape
     statistics = np.empty((n_rows, len(table.inputs) + 1))
     statistics[:, :-1] = table.inputs.T
-    statistics[:, -1] = 1.0 if table.stakes is None else table.stakes
+    statistics[:, -1] = 1.0 if table.worst_costs is None else table.worst_costs
     unit = table.leaf.unit if table.leaf.kind == SQUARED else 0.0
 
     def best_cuts(inside: NDArray[np.bool_], least: int) -> Best:

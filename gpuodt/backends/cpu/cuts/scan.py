@@ -29,7 +29,7 @@ def _prefetch(typing: Any, address: Any) -> Any:
 def _leaf(sums: Any, totals: Any, sign: float, n_inputs: int, unit: float) -> tuple[float, float]:
     """The merit and the score of `sums`, or with sign 1 of the rest of `totals`.
 
-    The stakes follow the inputs. A `unit` of 0 stands for the least sum.
+    The worst costs follow the inputs. A `unit` of 0 stands for the least sum.
     """
     squares = total = best = 0.0
     for k in range(1 if unit else 0, n_inputs):

@@ -199,7 +199,7 @@ def leaf_errors(data: Data, convex: Convex | None, work: Work, size: int) -> int
 
 @inner
 def _any_leaf(data: Data, convex: Convex | None, work: Work, size: int, least: int) -> None:
-    """Any leaf function and any least leaf. `lanes[LEAST]` holds the relaxed ones."""
+    """Any leaf function and any minimum leaf size. `lanes[LEAST]` holds the relaxed ones."""
     no_unrolling()
     marks, lanes, sums = pointer(work.marks), pointer(work.lanes), pointer(work.sums)
     inputs, n_inputs, zero = pointer(data.inputs), data.inputs.shape[1], zeros(lanes, 32)

@@ -25,37 +25,37 @@ from gpuodt.search.executors.dask.tasks import Failure, Given, Work
 from gpuodt.search.executors.protocol import Executor, Owner
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.opening import open_space
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 
 
 def open_cluster(
-    data: Bitsets, problem: Problem, means: Means, stack: ExitStack
+    data: Bitsets, problem: Problem, options: SearchOptions, stack: ExitStack
 ) -> tuple[Space, Callable[[Owner], Executor]]:
     """This process only surveys, so it needs no GPU. `stack` frees the cluster."""
-    if means.devices is not None:
+    if options.devices is not None:
         raise ValueError(
             "devices cannot be used with a client: each Dask worker uses its own GPU. Start the "
             "workers with dask-cuda, and pass devices=None."
         )
-    here = replace(means, backend="numpy" if means.backend == "numpy" else "cpu")
+    here = replace(options, backend="numpy" if options.backend == "numpy" else "cpu")
     space = open_space(data, problem, here, stack)
-    link = stack.enter_context(closing(Link(means.client, _pack(space, problem, means))))
+    link = stack.enter_context(closing(Link(options.client, _pack(space, problem, options))))
     return space, partial(DaskExecutor, link=link, fail=partial(_fail, problem.objective))
 
 
-def _pack(space: Space, problem: Problem, means: Means) -> bytes:
+def _pack(space: Space, problem: Problem, options: SearchOptions) -> bytes:
     """The loss itself travels where it can: another machine might round it otherwise."""
     objective = problem.objective
     if objective and not isinstance(objective, OwnObjective):
         objective = Given(space.loss, objective.guide if isinstance(space.data, Ranks) else None)
-    theirs = Means(
-        memory_limit=means.memory_limit,
-        backend=means.backend,
+    theirs = SearchOptions(
+        memory_limit=options.memory_limit,
+        backend=options.backend,
         n_jobs=1,
-        cache_entries=means.cache_entries,
-        bounds_off=means.bounds_off,
-        value_order=means.value_order,
-        block_depth=means.block_depth,
+        cache_entries=options.cache_entries,
+        bounds_off=options.bounds_off,
+        value_order=options.value_order,
+        block_depth=options.block_depth,
     )
     work = Work(space.data, replace(problem, objective=objective), theirs)
     try:

@@ -14,7 +14,7 @@ from gpuodt.objectives.protocol import Loss, Objective
 from gpuodt.search.batch import BlockRequest
 from gpuodt.search.cache import Entries, NodeBounds
 from gpuodt.search.node import Node
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.snapshot import Snapshot
 
 
@@ -40,7 +40,7 @@ class Work:
 
     data: Bitsets
     problem: Problem
-    means: Means
+    options: SearchOptions
 
 
 @dataclass(frozen=True)

@@ -115,12 +115,12 @@ class Searcher:
             if self._work is None:
                 self._work = self._load()
                 self._scale = _scale(self._work)
-            data, problem, means = self._work.data, self._work.problem, self._work.means
-            space = self._space = self._space or open_space(data, problem, means, self._stack)
-            budget, limit = Budget(means), space.memory_limit(space.root(), means.memory_limit)
+            data, problem, options = self._work.data, self._work.problem, self._work.options
+            space = self._space = self._space or open_space(data, problem, options, self._stack)
+            budget, limit = Budget(options), space.memory_limit(space.root(), options.memory_limit)
             budget.memory.limit = min(limit, self._memory or INFINITE) // self._threads
             return Driver(
-                space, _WorkerCache(budget.memory, means.cache_entries), budget, LocalExecutor
+                space, _WorkerCache(budget.memory, options.cache_entries), budget, LocalExecutor
             )
 
     def _perform(self, number: int, stop: Stop, task: Task) -> Report:

@@ -20,7 +20,7 @@ from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
 from gpuodt.search.frames.binary.frame import BinaryFrame
 from gpuodt.search.frames.protocol import Frame, Space
 from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, as_array
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 
 _DEFAULT_MEMORY = 1 << 30
 _SURVEY_COUNTS = 1 << 17
@@ -36,7 +36,9 @@ class BinarySpace(Space):
 
     kind = "binary"
 
-    def __init__(self, data: Bitsets, problem: Problem, means: Means, stack: ExitStack) -> None:
+    def __init__(
+        self, data: Bitsets, problem: Problem, options: SearchOptions, stack: ExitStack
+    ) -> None:
         """`stack` closes its back ends."""
         objective = problem.objective
         loss = objective.loss(data, problem.min_leaf) if objective else Errors(data)
@@ -45,22 +47,22 @@ class BinarySpace(Space):
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
 
         def open_backend(name: str, min_leaf: int) -> Backend:
-            where = means.n_jobs, means.devices
+            where = options.n_jobs, options.devices
             backend = choose_backend(name, loss.data, min_leaf, depth, *where, loss)
             stack.callback(backend.close)
             return backend
 
-        super().__init__(loss, open_backend(means.backend, problem.min_leaf), problem, means)
-        self.data, self.block_depth = loss.data, means.block_depth
+        super().__init__(loss, open_backend(options.backend, problem.min_leaf), problem, options)
+        self.data, self.block_depth = loss.data, options.block_depth
         self.any_depth = problem.max_depth is None
-        if not loss.has_stakes:
+        if not loss.has_worst_costs:
             self.bounds_off |= {"similarity"}
         most = min(_SURVEY_COUNTS // loss.channels, _SURVEY_WORDS // self.data.n_words)
         self.survey_size = max(1, most // (self.data.n_tests + 2))
-        self._value_order, self._merit, self._luck = means.value_order, None, Luck()
-        if means.value_order != "gini":
+        self._value_order, self._merit, self._luck = options.value_order, None, Luck()
+        if options.value_order != "gini":
             counts = self.backend.survey(as_array([()])).counts[0, :-1]
-            self._merit = orders.fixed_merit(means.value_order, counts)
+            self._merit = orders.fixed_merit(options.value_order, counts)
         self._relaxed = self.backend  # the same kernels with no minimum leaf size, if those help
         relaxes = loss.two_way and problem.min_leaf > 1 and "relaxation" not in self.bounds_off
         if relaxes and depth > self.block_depth:
@@ -122,7 +124,7 @@ class BinarySpace(Space):
     def _survey(self, itemsets: Sequence[Itemset]) -> list[Cover]:
         counts, distinct = self.backend.survey(as_array(itemsets))
         n_covers, n_columns = distinct.shape
-        rows, errors, score, floor, stakes = self.loss.sides(counts)
+        rows, errors, score, floor, worst_costs = self.loss.sides(counts)
         if self._merit is not None:
             score = np.broadcast_to(self._merit, distinct.shape)
         legal = distinct & (np.minimum(rows[0], rows[1]) >= self.min_leaf)
@@ -133,7 +135,7 @@ class BinarySpace(Space):
         if "floor" in self.bounds_off:
             floor = np.minimum(floor, 0)
 
-        planes = (rows, errors) if stakes is None else (rows, errors, stakes)
+        planes = (rows, errors) if worst_costs is None else (rows, errors, worst_costs)
         sides = np.empty((n_covers, len(planes), 2, n_columns), self.whole)
         for at, plane in enumerate(planes):
             sides[:, at] = plane.swapaxes(0, 1)

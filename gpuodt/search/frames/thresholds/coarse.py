@@ -8,7 +8,7 @@ from itertools import zip_longest
 import numpy as np
 
 from gpuodt.data.bitsets import Bitsets, pack
-from gpuodt.data.budget import Effort, auto_size
+from gpuodt.data.effort import Effort, auto_size
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import plan
 from gpuodt.search.cache import Entry

@@ -20,7 +20,7 @@ from gpuodt.search.frames.thresholds.batch import ThresholdBatch
 from gpuodt.search.frames.thresholds.covers import Covers, min_leaf_of
 from gpuodt.search.frames.thresholds.frame import ThresholdFrame
 from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, both_sides
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 
 _DEFAULT_MEMORY = 1 << 28
 _KEPT_COVERS = 256
@@ -31,20 +31,24 @@ class ThresholdSpace(Space):
     kind, block_depth, survey_size = "thresholds", 2, 1
     data: Ranks
 
-    def __init__(self, data: Ranks, problem: Problem, means: Means, stack: ExitStack) -> None:
+    def __init__(
+        self, data: Ranks, problem: Problem, options: SearchOptions, stack: ExitStack
+    ) -> None:
         """`stack` closes its back end."""
         self._needed_bytes = needed = 3 * data.ranks.nbytes
-        if means.memory_limit is not None and means.memory_limit < needed:
+        if options.memory_limit is not None and options.memory_limit < needed:
             raise ValueError(
-                f"memory_limit is {means.memory_limit:,} bytes, but every threshold of this table "
-                f"needs {needed:,} bytes ({-(-needed // 10**6):,} MB). Raise the limit, or set "
-                "max_thresholds."
+                f"memory_limit is {options.memory_limit:,} bytes, but every threshold of this "
+                f"table needs {needed:,} bytes ({-(-needed // 10**6):,} MB). Raise the limit, or "
+                "set max_thresholds."
             )
         self.data, self.table = data, Table(data, problem.objective, problem.min_leaf)
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
-        backend = choose_cut_backend(means.backend, self.table, depth, means.n_jobs, means.devices)
+        backend = choose_cut_backend(
+            options.backend, self.table, depth, options.n_jobs, options.devices
+        )
         stack.callback(backend.close)
-        super().__init__(self.table.loss, backend, problem, means)
+        super().__init__(self.table.loss, backend, problem, options)
         with_floors = "floor" not in self.bounds_off
         self.covers = Covers(self.table, backend, self.prices.illegal, with_floors)
         self._seen: dict[Itemset, Cover] = {}

@@ -17,7 +17,7 @@ from gpuodt.search.frames.thresholds import coarse
 from gpuodt.search.frames.thresholds.space import ThresholdSpace
 from gpuodt.search.incumbent import QUICK_SECONDS, Incumbent
 from gpuodt.search.node import Itemset, Node, both_sides
-from gpuodt.search.request import Means, Problem
+from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution
 
 # A tree at the floor ends a search at once. Past this depth, finding the first of such trees could
@@ -36,13 +36,13 @@ class ThresholdStages:
         self,
         driver: Driver,
         incumbent: Incumbent,
-        means: Means,
-        search_bitsets: Callable[[Bitsets, Problem, Means], Solution],
+        options: SearchOptions,
+        search_bitsets: Callable[[Bitsets, Problem, SearchOptions], Solution],
     ) -> None:
         assert isinstance(driver.space, ThresholdSpace)
         self._driver, self._space, self._budget = driver, driver.space, driver.budget
         self._incumbent, self._root = incumbent, incumbent.root
-        self._means, self._search_bitsets = means, search_bitsets
+        self._options, self._search_bitsets = options, search_bitsets
         self._top: Branch | None = None  # the root's first best branch, once that is known
         self._turns = 0  # of the coarse search
 
@@ -55,7 +55,7 @@ class ThresholdStages:
             return
         incumbent.grow(self._budget.time_limit)
         self._polish(2)
-        if root.depth > 3 and self._means.strategy in ("auto", "lds"):
+        if root.depth > 3 and self._options.strategy in ("auto", "lds"):
             for limit in self._limits():
                 if incumbent.is_proven or limit in incumbent.passes:
                     continue
@@ -112,14 +112,14 @@ class ThresholdStages:
         if not (fits and ends and 2 * size <= space.data.n_cuts):
             return
         problem = replace(space.problem, max_leaves=root.leaves or None)
-        means = replace(self._means, backend=space.backend.name, memory_limit=memory)
-        means = replace(means, checkpoint=None, client=None, verbose=False)
+        options = replace(self._options, backend=space.backend.name, memory_limit=memory)
+        options = replace(options, checkpoint=None, client=None, verbose=False)
         while not incumbent.is_proven and self._turns < _COARSE_TURNS:
             budget.poll()
-            means = replace(means, time_limit=budget.after(_TURN_SHARE))
+            options = replace(options, time_limit=budget.after(_TURN_SHARE))
             before, self._turns = incumbent.best.upper, self._turns + 1
             cuts = coarse.choose(space, self._best_tree(), size, self._turns)
-            nodes, result = self._search_bitsets(coarse.as_bitsets(space, cuts), problem, means)
+            nodes, result = self._search_bitsets(coarse.as_bitsets(space, cuts), problem, options)
             incumbent.offer(entry := coarse.as_entry(space, nodes, cuts))
             if result.status == "interrupted":
                 raise KeyboardInterrupt

@@ -1,0 +1,1 @@
+"""The steps of a fit that the estimators share: parameters, input, training and warnings."""

@@ -1,0 +1,256 @@
+"""The one fit that every optimal tree shares."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from gpuodt import search
+from gpuodt.data.ranks import Ranks
+from gpuodt.estimators.fitting.base import TreeEstimator
+from gpuodt.estimators.fitting.client import SharesClient
+from gpuodt.estimators.fitting.convergence import warn_if_unproven
+from gpuodt.estimators.fitting.obstacles import Use, has_constraints
+from gpuodt.estimators.fitting.parameters import Settings, read_settings
+from gpuodt.estimators.fitting.training import NoTree, Training, open_rows
+from gpuodt.estimators.frontier import SizeFrontier, warn_of_sizes
+from gpuodt.search.options import Problem, SearchOptions
+from gpuodt.search.result import Solution
+
+if TYPE_CHECKING:
+    from gpuodt.estimators.fitting.querying import QueryTraining
+    from gpuodt.estimators.sets.tree_sets import BestTrees
+
+
+class Query(NamedTuple):
+    """A query for several trees, as it stood when it was asked."""
+
+    kind: type[OptimalTree]
+    parameters: dict[str, Any]
+    training: QueryTraining
+    problem: Problem
+    options: SearchOptions
+
+    def model_of(self, solution: Solution, **changes: Any) -> OptimalTree:
+        model = self.kind(**self.parameters | changes)
+        options = replace(self.options, started=self.options.clock() - solution.result.seconds)
+        model._conclude(self.training, self.problem, options, solution)
+        return model
+
+
+class _Memory(NamedTuple):
+    training: Training
+    parameters: dict[str, Any]  # those of `_objective_parameters`, as they were
+    tests: list[int]  # of the fitted tree
+
+
+class OptimalTree(SharesClient, TreeEstimator):
+    """A subclass says how its targets become a `Training`, and inherits the search."""
+
+    _objective_parameters: ClassVar[tuple[str, ...]] = ()
+    _memory: _Memory | None = None
+
+    def __init__(
+        self,
+        max_depth: int | None = 3,
+        *,
+        min_samples_leaf: float = 1,
+        max_leaf_nodes: int | None = None,
+        split_penalty: float = 0,
+        max_thresholds: int | str | None = "auto",
+        constraints: Sequence[Any] | None = None,
+        strategy: str = "auto",
+        time_limit: float | None = 600,
+        memory_limit: int | str = "auto",
+        checkpoint: str | os.PathLike[str] | None = None,
+        backend: str = "auto",
+        devices: Sequence[int] | None = None,
+        n_jobs: int | None = None,
+        client: Any = None,
+        verbose: bool | str = "auto",
+    ) -> None:
+        self.max_depth = max_depth
+        self.min_samples_leaf = min_samples_leaf
+        self.max_leaf_nodes = max_leaf_nodes
+        self.split_penalty = split_penalty
+        self.max_thresholds = max_thresholds
+        self.constraints = constraints
+        self.strategy = strategy
+        self.time_limit = time_limit
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+        self.backend = backend
+        self.devices = devices
+        self.n_jobs = n_jobs
+        self.client = client
+        self.verbose = verbose
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
+        raise NotImplementedError
+
+    def _asks_a_query(self) -> bool:
+        return has_constraints(self)
+
+    def _train(
+        self, X: Any, y: Any, sample_weight: Any, settings: Settings, for_query: bool = False
+    ) -> Training:
+        if not (for_query or self._asks_a_query()):
+            return self._prepare(X, y, sample_weight, settings)
+        from gpuodt.estimators.fitting.querying import QueryTraining
+        from gpuodt.methods.queries.requirements import Requirements
+
+        X, table = open_rows(X)
+        names = [table.name(column) for column in range(table.shape[1])]
+        requirements = Requirements(() if self.constraints is None else self.constraints, names)
+        settings = settings._replace(
+            restriction=requirements.restriction, min_leaf=requirements.min_leaf
+        )
+        return QueryTraining.of(self._prepare(X, y, sample_weight, settings), requirements, X)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        self._search(X, y, sample_weight)
+        warn_if_unproven(self.result_, self.time_limit, stacklevel=4)
+        return self
+
+    def _search(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Fit, and leave it to the caller to tell of a missing proof."""
+        settings = read_settings(self, self._clock, started=self._clock())
+        training = self._train(X, y, sample_weight, settings)
+        problem, interrupted = settings.for_rows(training.n_rows), False
+        try:
+            solution = training.solve(problem, settings.options)
+        except search.Interrupted as stop:
+            solution, interrupted = stop.solution, True
+        self._conclude(training, problem, settings.options, solution)
+        names = ("constraints", *self._objective_parameters)
+        parameters = {name: getattr(self, name) for name in names}
+        tests = solution.nodes.test
+        self._memory = _Memory(training, parameters, tests[tests >= 0].tolist())
+        if interrupted:
+            raise KeyboardInterrupt
+
+    def _conclude(
+        self, training: Training, problem: Problem, options: SearchOptions, solution: Solution
+    ) -> None:
+        tree, result, attributes = training.conclude(problem, options, solution)
+        self._adopt(tree, result)
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def size_frontier(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None
+    ) -> SizeFrontier:
+        """The optimal tree with at most 1, 2, 3, ... leaves, from one shared search.
+
+        The sizes run up to `max_leaf_nodes`, or to what `max_depth` allows, and end early once more
+        leaves cannot help. Sizes too small for the constraints are left out. The search has its
+        own `time_limit` and uses no checkpoint. This estimator is not changed. If some size is not
+        proven, there is a `ConvergenceWarning`.
+
+        Parameters
+        ----------
+        X, y, sample_weight : optional
+            As for `fit`. By default, the data and the tests of the last `fit`.
+        """
+        sizes = self._sizes(X, y, sample_weight)
+        results = [size if isinstance(size, NoTree) else size.result_ for size in sizes]
+        warn_of_sizes(results, self.time_limit)
+        return SizeFrontier([size for size in sizes if not isinstance(size, NoTree)])
+
+    def _sizes(self, X: Any, y: Any, sample_weight: Any) -> list[Self | NoTree]:
+        """The models with at most 1, 2, ... leaves."""
+        settings, training = self._again(X, y, sample_weight, "size_frontier", "sizes")
+        problem = settings.for_rows(training.n_rows)
+        parameters = self.get_params(deep=False) | {"checkpoint": None}
+        models: list[Self | NoTree] = []
+        for leaves, solution in enumerate(training.solve_sizes(problem, settings.options), 1):
+            if isinstance(solution, NoTree):
+                models.append(solution)
+                continue
+            model = type(self)(**parameters | {"max_leaf_nodes": leaves})
+            model._conclude(
+                training, replace(problem, max_leaves=leaves), settings.options, solution
+            )
+            models.append(model)
+        return models
+
+    def best_trees(
+        self,
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        k: int | None = None,
+        within: float | None = None,
+    ) -> BestTrees:
+        """Distinct fitted trees in order of objective, found as they are asked for.
+
+        The search has its own `time_limit`, and stays within `memory_limit`. This estimator is not
+        changed.
+
+        Parameters
+        ----------
+        X, y, sample_weight : optional
+            As for `size_frontier`. Where "auto" gave the fit every threshold, the trees range over
+            chosen cuts and those of the fitted tree.
+        k : int, optional
+            The most trees.
+        within : float, optional
+            The most that a tree's objective may exceed the best, in the objective's units.
+        """
+        from gpuodt.estimators.sets.tree_sets import BestTrees
+
+        if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
+            raise ValueError(f"k must be an integer from 1, or None. Got {k!r} instead.")
+        if within is not None and not (isinstance(within, Real) and within >= 0):
+            raise ValueError(f"within must be a number from 0, or None. Got {within!r} instead.")
+        query = self._query(X, y, sample_weight, "best_trees")
+        within = math.inf if within is None else float(within)
+        return BestTrees(query.training, query.problem, query.options, query.model_of, k, within)
+
+    def _query(self, X: Any, y: Any, sample_weight: Any, asker: str) -> Query:
+        from gpuodt.estimators.fitting.querying import QueryTraining
+        from gpuodt.methods.queries.requirements import Requirements
+
+        settings, training = self._again(X, y, sample_weight, asker, "query")
+        if not isinstance(training, QueryTraining):
+            training = QueryTraining.of(training, Requirements((), training.prepared.schema.names))
+        problem = training.check(settings.for_rows(training.n_rows), settings.options, asker)
+        parameters = self.get_params(deep=False) | {"checkpoint": None}
+        return Query(type(self), parameters, training, problem, settings.options)
+
+    def _again(
+        self, X: Any, y: Any, sample_weight: Any, asker: str, use: Use
+    ) -> tuple[Settings, Training]:
+        """What a search besides the fit works on."""
+        settings = read_settings(self, self._clock, started=self._clock(), use=use)
+        if X is not None:
+            return settings, self._train(X, y, sample_weight, settings, use == "query")
+        if not (y is None and sample_weight is None):
+            given = "sample_weight" if y is None else "y"
+            raise ValueError(f"{asker} got {given} without X. Pass both, or neither.")
+        training, _, tests = self._recall(asker)
+        is_ranked = isinstance(training.prepared.bits, Ranks)
+        if is_ranked and settings.needs_bitsets and settings.max_thresholds == "auto":
+            training = training.with_chosen_cuts(settings, tests)
+        return settings, training
+
+    def _recall(self, asker: str) -> _Memory:
+        self._fitted_tree()
+        if self._memory is None:
+            raise ValueError(
+                "This model does not hold its training data, which saving, pickling and copying "
+                f"leave out. Call {asker}(X, y)."
+            )
+        for name, then in self._memory.parameters.items():
+            now = getattr(self, name)
+            if now is not then and not (type(now) is type(then) is str and now == then):
+                raise ValueError(f"{name} has changed since the fit. Call {asker}(X, y).")
+        return self._memory
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in super().__getstate__().items() if key != "_memory"}

@@ -1,0 +1,198 @@
+"""Check an estimator's parameters, and turn them into what the lower layers take."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuodt.data.restriction import Restriction
+from gpuodt.data.selection import CandidateOptions
+from gpuodt.estimators.fitting.expert import tuned
+from gpuodt.estimators.fitting.obstacles import Use, obstacle
+from gpuodt.estimators.recording import Unsaved
+from gpuodt.search.options import Problem, SearchOptions
+
+# The share of the time limit after which no further tests are sought.
+_PREPARATION_SHARE = 0.75
+_BYTES = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+class Settings(NamedTuple):
+    problem: Problem  # with a minimum leaf size of 1 while `leaf_share` is yet to be applied
+    options: SearchOptions
+    max_thresholds: int | str | None
+    leaf_share: float | None
+    needs_bitsets: str | None = None  # as in `CandidateOptions`
+    restriction: Restriction | None = None  # set for every query
+    min_leaf: int = 1  # that the constraints ask for
+
+    def for_rows(self, n_rows: int) -> Problem:
+        min_leaf = self.problem.min_leaf
+        if self.leaf_share is not None:
+            # As written, since 0.07 * 100 is above 7 in floating point.
+            min_leaf = math.ceil(Fraction(str(self.leaf_share)) * n_rows)
+        elif min_leaf <= n_rows:
+            return self.problem
+        return replace(self.problem, min_leaf=min(min_leaf, n_rows))
+
+    def wanted(self, n_rows: int) -> CandidateOptions:
+        problem, options = self.for_rows(n_rows), self.options
+
+        def out_of_time() -> bool:
+            limit = options.time_limit
+            return (
+                limit is not None and options.clock() - options.started > _PREPARATION_SHARE * limit
+            )
+
+        return CandidateOptions(
+            self.max_thresholds,
+            problem.max_depth,
+            max(problem.min_leaf, min(self.min_leaf, n_rows)),
+            problem.max_leaves,
+            out_of_time,
+            needs_bitsets=self.needs_bitsets,
+            restriction=self.restriction,
+            memory_limit=options.memory_limit,
+            resumable=options.checkpoint is not None,
+        )
+
+
+def read_settings(
+    model: Any, clock: Callable[[], float], started: float, use: Use = "fit"
+) -> Settings:
+    """Raises a ValueError that names the first parameter that is wrong."""
+    refuse_unsaved(model)
+    leaf = model.min_samples_leaf
+    is_share = isinstance(leaf, float | np.floating) and 0 < leaf < 1
+    if not is_share and not (_is_integer(leaf) and leaf >= 1):
+        raise _wrong("min_samples_leaf", leaf, "a number of rows from 1, or a fraction below 1")
+    penalty = model.split_penalty
+    if not (_is_real(penalty) and 0 <= penalty < math.inf):
+        raise _wrong("split_penalty", penalty, "a finite number, 0 or more")
+    problem = Problem(
+        _count(model, "max_depth", 0),
+        1 if is_share else int(leaf),
+        float(penalty),
+        _count(model, "max_leaf_nodes", 1),
+    )
+    options = SearchOptions(
+        strategy=_choice(model, "strategy", ("auto", "dfs", "best_first", "lds")),
+        time_limit=_seconds(model.time_limit),
+        memory_limit=parse_bytes(model.memory_limit),
+        checkpoint=_path(model.checkpoint),
+        backend=_choice(model, "backend", ("auto", "cuda", "cpu", "numpy")),
+        n_jobs=_jobs(model.n_jobs),
+        devices=_devices(model.devices),
+        client=getattr(model, "client", None),
+        verbose=_verbose(model.verbose),
+        started=started,
+        clock=clock,
+    )
+    if use != "fit":
+        options = replace(options, checkpoint=None)
+    options = tuned(options, getattr(model, "expert", None))
+    cuts = (
+        "auto" if _is_auto(model.max_thresholds) else _count(model, "max_thresholds", 1, "'auto', ")
+    )
+    return Settings(problem, options, cuts, leaf if is_share else None, obstacle(model, use))
+
+
+def refuse_unsaved(model: Any) -> None:
+    """A loaded model predicts without the parameters that were code, but cannot be fitted."""
+    for name, value in getattr(model, "__dict__", {}).items():
+        if type(value) is Unsaved:
+            raise ValueError(
+                f"The {name!r} parameter was {value.description}, which a model file only "
+                f"describes. Pass it again with set_params({name}=...) before fitting."
+            )
+
+
+def parse_bytes(limit: Any) -> int | None:
+    """Bytes from a number or from text: "2GB" is 2 * 1000**3 and "2GiB" is 2 * 1024**3."""
+    if limit is None or _is_auto(limit):
+        return None
+    size = limit
+    if isinstance(limit, str) and (match := _BYTES.fullmatch(limit)):
+        number, prefix, binary = match.groups()
+        size = Fraction(number) * (1024 if binary else 1000) ** " kmgt".index(
+            (prefix or " ").lower()
+        )
+    if not ((_is_real(size) or isinstance(size, Fraction)) and 1 <= size < math.inf):
+        raise _wrong("memory_limit", limit, "'auto', a number of bytes, or text such as '2GB'")
+    return int(size)
+
+
+def _wrong(name: str, value: Any, expected: str) -> ValueError:
+    return ValueError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _is_real(value: Any) -> bool:
+    return _is_integer(value) or isinstance(value, float | np.floating)
+
+
+def _count(model: Any, name: str, least: int, others: str = "") -> int | None:
+    value = getattr(model, name)
+    if value is None:
+        return None
+    if not (_is_integer(value) and value >= least):
+        raise _wrong(name, value, f"{others}an integer from {least}, or None for no limit")
+    return int(value)
+
+
+def _choice(model: Any, name: str, options: tuple[str, ...]) -> str:
+    value = getattr(model, name)
+    if not (isinstance(value, str) and value in options):
+        raise _wrong(name, value, "one of " + ", ".join(map(repr, options)))
+    return value
+
+
+def _seconds(limit: Any) -> float | None:
+    if limit is not None and not (_is_real(limit) and limit > 0):
+        raise _wrong("time_limit", limit, "a positive number of seconds, or None for no limit")
+    return None if limit is None or limit == math.inf else float(limit)
+
+
+def _path(path: Any) -> Path | None:
+    if path is not None and not (isinstance(path, str | os.PathLike) and path):
+        raise _wrong("checkpoint", path, "the path of a file, or None")
+    return None if path is None else Path(path)
+
+
+def _jobs(n_jobs: Any) -> int | None:
+    if n_jobs is not None and not (_is_integer(n_jobs) and n_jobs):
+        raise _wrong("n_jobs", n_jobs, "a number of threads, or None or -1 for all")
+    return None if n_jobs is None else int(n_jobs)
+
+
+def _devices(devices: Any) -> tuple[int, ...] | None:
+    if devices is None:
+        return None
+    numbers = list(devices) if isinstance(devices, Sequence | np.ndarray) else []
+    valid = all(_is_integer(number) and number >= 0 for number in numbers)
+    if not (numbers and valid and len(set(numbers)) == len(numbers)):
+        raise _wrong("devices", devices, "a list of different CUDA device numbers, or None")
+    return tuple(map(int, numbers))
+
+
+def _verbose(verbose: Any) -> bool | str:
+    if _is_auto(verbose):
+        return "auto"
+    if not isinstance(verbose, int | np.integer | np.bool_):
+        raise _wrong("verbose", verbose, "True, False or 'auto'")
+    return bool(verbose)

@@ -1,0 +1,166 @@
+"""The steps on either side of the search: a table goes in, and a tree in its terms comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any, Self
+
+import numpy as np
+
+from gpuodt import search
+from gpuodt.data.guide import Target
+from gpuodt.data.prepare import Prepared, prepare, prepare_for, prepare_packed, with_chosen_cuts
+from gpuodt.data.ranks import Ranks
+from gpuodt.data.schema import Condition
+from gpuodt.data.table import Table, check_shape, on_host, open_table, take_rows
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.tasks.task import Task
+from gpuodt.search.options import Problem, SearchOptions
+from gpuodt.search.recount import rows_by_node
+from gpuodt.search.result import Nodes, Result, Solution
+from gpuodt.tree import Tree
+from gpuodt.tree.outcomes import Classes, Outcome
+
+_TIE = 1e-12  # relative, between the weights of two children
+
+
+class NoTree(Enum):
+    """Why a number of leaves has no tree under the constraints."""
+
+    INFEASIBLE = "it is proven that there is none"
+    NOT_FOUND = "the search stopped before it met one"
+
+
+@dataclass(frozen=True)
+class Training:
+    """A table and its class labels, ready for the search, which counts the classes itself."""
+
+    prepared: Prepared
+
+    @property
+    def n_rows(self) -> int:
+        return self.prepared.bits.n_rows
+
+    @property
+    def _target(self) -> Target | None:
+        return None
+
+    def with_chosen_cuts(self, settings: Settings, kept: Sequence[int]) -> Self:
+        """For a search that cannot use ranked rows. `kept` are the cuts of the fitted tree."""
+        wanted = settings.wanted(self.n_rows)
+        return replace(self, prepared=with_chosen_cuts(self.prepared, self._target, wanted, kept))
+
+    def solve(self, problem: Problem, options: SearchOptions) -> Solution:
+        return search.solve(self.prepared.bits, problem, options)
+
+    def solve_sizes(self, problem: Problem, options: SearchOptions) -> Sequence[Solution | NoTree]:
+        """For 1, 2, ... leaves."""
+        return search.solve_sizes(self.prepared.bits, problem, options)
+
+    def conclude(
+        self, problem: Problem, options: SearchOptions, solution: Solution
+    ) -> tuple[Tree, Result, dict[str, Any]]:
+        """The tree, its result, and any further fitted attributes."""
+        return *conclude(self.prepared, problem, options, solution), {}
+
+
+@dataclass(frozen=True)
+class TaskTraining(Training):
+    """The same for any task. What the nodes say comes from sending the rows down the tree."""
+
+    task: Task
+
+    @property
+    def _target(self) -> Target | None:
+        target: Target = self.task.objective
+        return target
+
+    def solve(self, problem: Problem, options: SearchOptions) -> Solution:
+        return self.task.solve(self.prepared.bits, problem, options)
+
+    def solve_sizes(self, problem: Problem, options: SearchOptions) -> Sequence[Solution | NoTree]:
+        return self.task.solve_sizes(self.prepared.bits, problem, options)
+
+    def conclude(
+        self, problem: Problem, options: SearchOptions, solution: Solution
+    ) -> tuple[Tree, Result, dict[str, Any]]:
+        members = rows_by_node(self.prepared.bits, solution.nodes)
+        outcome = self.task.outcome(members, solution)
+        tree, result = conclude(self.prepared, problem, options, solution, outcome)
+        return tree, result, self.task.attributes(tree, members)
+
+
+def open_rows(X: Any) -> tuple[Any, Table]:
+    """The table on the host, and the view of it."""
+    X = on_host(X)
+    return X, open_table(X)
+
+
+def prepare_task(X: Any, table: Table, task: Task, settings: Settings) -> TaskTraining:
+    if task.kept is not None:
+        X, table = open_rows(take_rows(X, task.kept))
+    return TaskTraining(
+        prepare_for(X, table, task.objective, settings.wanted(table.shape[0])), task
+    )
+
+
+def prepare_input(X: Any, y: Any, settings: Settings) -> Prepared:
+    if interface := getattr(X, "__cuda_array_interface__", None):
+        from gpuodt.backends.cuda import pack_on_device
+
+        shape, dtype = interface["shape"], np.dtype(interface["typestr"])
+        check_shape(shape)
+        if (packed := pack_on_device(X)) is not None:
+            return prepare_packed(packed, shape[1], dtype, None, y)
+    table = open_table(X)
+    return prepare(X, table, y, settings.wanted(table.shape[0]))
+
+
+def conclude(
+    prepared: Prepared,
+    problem: Problem,
+    options: SearchOptions,
+    solution: Solution,
+    outcome: Outcome | None = None,
+) -> tuple[Tree, Result]:
+    tree = _build_tree(prepared, solution.nodes, outcome)
+    scope = _scope(prepared, problem)
+    return tree, replace(solution.result, scope=scope, seconds=options.clock() - options.started)
+
+
+def _build_tree(prepared: Prepared, nodes: Nodes, outcome: Outcome | None = None) -> Tree:
+    outcome = outcome or Classes.of(nodes.counts, prepared.classes)
+    children, sizes = nodes.children.tolist(), outcome.weights.tolist()
+    conditions: list[Condition | None] = [None] * len(children)
+    for node, test in enumerate(nodes.test.tolist()):
+        if test < 0:
+            continue
+        condition, negated = prepared.condition(test)
+        if negated:
+            children[node].reverse()
+        no, yes = children[node]
+        is_heavier = sizes[yes] > sizes[no] * (1 + _TIE)
+        if is_heavier and not prepared.schema.columns[condition.column].has_missing:
+            # With nothing to learn from, a missing value follows the majority.
+            condition = replace(condition, missing=True)
+        conditions[node] = condition
+    return Tree(prepared.schema, conditions, children, outcome)
+
+
+def _scope(prepared: Prepared, problem: Problem) -> str:
+    limits = ["any depth" if problem.max_depth is None else f"depth at most {problem.max_depth}"]
+    if problem.max_leaves is not None:
+        limits.append(f"at most {_plural(problem.max_leaves, 'leaf', 'leaves')}")
+    if problem.min_leaf > 1:
+        limits.append(f"at least {problem.min_leaf:,} rows a leaf")
+    tests = _plural(prepared.bits.n_tests, "distinct test", "distinct tests")
+    if isinstance(prepared.bits, Ranks):
+        tests = _plural(prepared.bits.n_cuts, "test", "tests")
+    over = f"{tests} ({prepared.words})" if prepared.words else "any tests"
+    return f"all trees of {', '.join(limits)}, over {over}"
+
+
+def _plural(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"

@@ -1,0 +1,1 @@
+"""Answers that hold several trees."""

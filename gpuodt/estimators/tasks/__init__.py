@@ -1,0 +1,1 @@
+"""Learning problems: what the search minimises for each, and what its leaves then say."""

@@ -1,0 +1,151 @@
+"""Classification with weights, costs, or an objective other than the number of errors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuodt.data.labels import Labels, read_labels
+from gpuodt.data.weights import rescale
+from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.tasks.costs import (
+    class_totals,
+    equal_shares,
+    read_class_weight,
+    read_cost_matrix,
+)
+from gpuodt.estimators.tasks.own import Own, on_rows, read_objective
+from gpuodt.estimators.tasks.task import Members, Task, cheapest
+from gpuodt.objectives.classes import Misclassification
+from gpuodt.objectives.metrics import NAMED, Metric
+from gpuodt.search.result import Solution
+from gpuodt.tree.labels import plain_label
+from gpuodt.tree.outcomes import Classes
+
+OBJECTIVES = ("error", "balanced_accuracy", *NAMED)
+
+
+class Weighed(NamedTuple):
+    """The labels of all the table's rows, and what is at stake in each."""
+
+    labels: Labels
+    weights: NDArray[np.float64] | None  # with `class_weight` applied; some may be zero
+    costs: NDArray[np.float64] | None  # [true, predicted]
+
+
+def classification_task(model: Any, y: Any, sample_weight: Any, n_rows: int) -> ClassTask:
+    """The task that a classifier's `objective`, `class_weight` and `cost_matrix` ask for."""
+    objective = model.objective
+    if not isinstance(objective, Metric):
+        objective = read_objective(objective, OBJECTIVES)
+    weighed = weigh(model, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
+    if isinstance(objective, Own):
+        if weighed.costs is not None:
+            raise ValueError("cost_matrix has no part in an objective of your own. Pass only one.")
+        return OwnClassTask(weighed, objective)
+    if metric := metric_of(objective):
+        if weighed.costs is not None:
+            raise ValueError("cost_matrix has no part in a metric such as F1. Pass only one.")
+        return MetricTask(weighed, metric)
+    return ClassTask(weighed)
+
+
+def metric_of(objective: Any) -> Metric | None:
+    if isinstance(objective, str) and objective in NAMED:
+        return Metric(objective)
+    return objective if isinstance(objective, Metric) else None
+
+
+def weigh(model: Any, labels: Labels, weights: NDArray[np.float64] | None) -> Weighed:
+    """Apply a classifier's parameters. A class with no sample weight at all is no class."""
+    costs = factors = None
+    if model.cost_matrix is not None:
+        costs = read_cost_matrix(model.cost_matrix, labels.classes)
+    if model.class_weight is not None:
+        factors = read_class_weight(model.class_weight, labels, weights)
+    totals = class_totals(labels, weights)
+    if isinstance(model.objective, str) and model.objective == "balanced_accuracy":
+        if factors is not None:
+            raise ValueError(
+                "Balanced accuracy gives every class the same weight, whatever class_weight says. "
+                "Pass only one of them."
+            )
+        factors = equal_shares(totals)
+    if factors is not None:
+        weights = factors[labels.numbers] * (1 if weights is None else weights)
+        if not weights.any():
+            raise ValueError("class_weight is zero for every class of y. Give one a weight.")
+    if not (present := totals > 0).all():
+        numbers = np.maximum(present.cumsum() - 1, 0).astype(np.uint8)[labels.numbers]
+        labels = Labels(labels.classes[present], numbers)
+        costs = None if costs is None else costs[np.ix_(present, present)]
+    return Weighed(labels, weights, costs)
+
+
+class ClassTask(Task):
+    def __init__(self, weighed: Weighed) -> None:
+        super().__init__(weighed.weights)
+        self.classes, self.numbers = weighed.labels.classes, self.keep(weighed.labels.numbers)
+        self.costs = weighed.costs
+        self.objective = Misclassification(
+            self.numbers, len(self.classes), self.weights, self.costs
+        )
+
+    def outcome(self, members: Members, solution: Solution) -> Classes:
+        counts = self.counts(members)
+        chosen, labels = self.choose(counts, members, solution)
+        return Classes.of(counts, self.classes, list(map(len, members)), chosen, labels)
+
+    def counts(self, members: Members) -> NDArray[Any]:
+        """[nodes, classes]: weights, summed in their common unit so that ties stay ties."""
+        width = len(self.classes)
+        if self.weights is None:
+            return np.array([np.bincount(self.numbers[rows], None, width) for rows in members])
+        values, unit, _ = rescale(self.weights)
+        return np.array([np.bincount(self.numbers[at], values[at], width) for at in members]) * unit
+
+    def choose(
+        self, counts: NDArray[Any], members: Members, solution: Solution
+    ) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        """Each node's prediction as a position in some labels, which begin with the classes."""
+        if self.costs is None:
+            return counts.argmax(axis=1), self.classes
+        # What a class costs under every prediction must not round the differences away.
+        return cheapest(counts @ (self.costs - self.costs.min(axis=1)[:, None])), self.classes
+
+
+class MetricTask(ClassTask):
+    """`objective` measures the mistakes that the metric is a function of."""
+
+    def __init__(self, weighed: Weighed, metric: Metric) -> None:
+        super().__init__(weighed)
+        self.metric = metric
+
+
+class OwnClassTask(ClassTask):
+    def __init__(self, weighed: Weighed, own: Own) -> None:
+        super().__init__(weighed)
+        own = on_rows(own, self.kept, len(weighed.labels.numbers))
+        self.objective = own.bind(self.classes[self.numbers], self.weights, self.objective.guide)
+
+    def choose(
+        self, counts: NDArray[Any], members: Members, solution: Solution
+    ) -> tuple[NDArray[np.intp], NDArray[Any]]:
+        chosen = counts.argmax(axis=1)
+        places = {plain_label(label): at for at, label in enumerate(self.classes)}
+        for leaf in np.flatnonzero(solution.nodes.test < 0).tolist():
+            answer = self.objective.predict(members[leaf])
+            if answer is None:
+                continue
+            if np.ndim(answer) or answer != answer:
+                raise ValueError(
+                    f"The objective's predict gave {answer!r:.80}, but a classifier's leaf needs "
+                    "one label. For a vector of numbers, use OptimalTreeRegressor."
+                )
+            label = plain_label(answer[()] if isinstance(answer, np.ndarray) else answer)
+            chosen[leaf] = places.setdefault(label, len(places))
+        if len(places) == len(self.classes):
+            return chosen, self.classes
+        return chosen, np.fromiter(places, object, len(places))

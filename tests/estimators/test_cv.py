@@ -1,0 +1,210 @@
+"""`OptimalTreeClassifierCV` chooses as a grid search would, with fewer searches."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GroupKFold, cross_val_score
+
+import gpuodt
+from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, search
+from gpuodt import constraints as c
+from gpuodt.estimators.fitting.querying import QueryTraining
+from tests.support.clock import FakeClock
+
+
+def noisy_xor(n_rows=240):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (n_rows, 6))
+    return X, X[:, 1] ^ X[:, 4] ^ (rng.random(n_rows) < 0.1)
+
+
+def chooser(max_depth=3, **parameters):
+    return OptimalTreeClassifierCV(max_depth, **{"backend": "numpy", "cv": 3} | parameters)
+
+
+def test_it_finds_the_true_size_with_one_search_per_fold_and_depth(monkeypatch):
+    searches, solve_sizes = [], search.solve_sizes
+    monkeypatch.setattr(
+        search, "solve_sizes", lambda *job: searches.append(job) or solve_sizes(*job)
+    )
+    model = chooser().fit(*noisy_xor())
+    assert model.best_params_ == {"max_depth": 2, "max_leaf_nodes": 4}
+    assert model.tree_.used_columns == [1, 4]
+    assert model.best_score_ == model.cv_results_["mean_test_score"].max()
+    assert len(searches) == 9 < len(model.cv_results_["params"]) * 3
+
+
+@pytest.mark.parametrize("scoring", [None, "roc_auc"])
+def test_scores_are_those_of_separate_fits(scoring):
+    X, y = noisy_xor(90)
+    results = pd.DataFrame(chooser(2, scoring=scoring).fit(X, y).cv_results_)
+    assert results.all_optimal.all()
+    for row in results.itertuples():
+        model = OptimalTreeClassifier(backend="numpy", **row.params)
+        expected = cross_val_score(model, X, y, cv=3, scoring=scoring)
+        assert [row.split0_test_score, row.split1_test_score, row.split2_test_score] == list(
+            expected
+        )
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "lists", "sparse"])
+def test_any_table_can_be_folded(library):
+    X, y = noisy_xor(60)
+    columns = {"a": np.array(["p", "q"])[X[:, 1]].tolist(), "b": (X[:, 4] * 2.5).tolist()}
+    table = {
+        "pandas": lambda: pd.DataFrame(columns, index=np.arange(60)[::-1]),
+        "polars": lambda: pytest.importorskip("polars").DataFrame(columns),
+        "pyarrow": lambda: pytest.importorskip("pyarrow").table(columns),
+        "lists": lambda: list(zip(*columns.values(), strict=True)),
+        "sparse": lambda: sparse.coo_array(X[:, [1, 4]]),
+    }[library]()
+    predicted = chooser(2).fit(table, ["yes" if label else "no" for label in y]).predict(table)
+    assert ((predicted == "yes") == X[:, 1] ^ X[:, 4]).all()
+
+
+def test_groups_reach_the_splitter():
+    X, y = noisy_xor()
+    assert chooser(1, cv=GroupKFold(2)).fit(X, y, groups=y).best_score_ == 0
+
+
+@pytest.mark.parametrize(("depth", "leaves", "expected"), [(0, None, 1), (None, 4, 4), (3, 2, 2)])
+def test_limits_on_the_candidates(depth, leaves, expected):
+    model = chooser(depth, max_leaf_nodes=leaves).fit(*noisy_xor())
+    assert model.cv_results_["param_max_leaf_nodes"].max() == (leaves or 1)
+    assert model.get_n_leaves() <= expected
+
+
+@pytest.mark.parametrize(("least", "deepest"), [(0, 4), (2, 2)])
+def test_the_time_limit_covers_all_searches(least, deepest, monkeypatch):
+    clock, solve_sizes = FakeClock(tick=0), search.solve_sizes
+
+    def use_all_the_time(data, problem, options):
+        solutions = solve_sizes(data, problem, options)
+        clock.now += max(options.time_limit, least)
+        return solutions
+
+    monkeypatch.setattr(search, "solve_sizes", use_all_the_time)
+    model = chooser(4, cv=2, time_limit=9)
+    model._clock = clock
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model.fit(*noisy_xor())
+    assert model.cv_results_["param_max_depth"].max() == deepest
+    assert model.result_.seconds == 8
+    assert model.best_estimator_.result_.optimal
+    if deepest == 4:
+        assert (model.result_.status, caught) == ("optimal", [])
+    else:
+        (warning,) = caught
+        assert (model.result_.status, warning.category) == ("time_limit", ConvergenceWarning)
+        assert "time_limit=9 was reached. Depths 3 to 4 were not tried." in str(warning.message)
+        assert warning.filename == __file__
+
+
+def test_an_unproven_fold_is_told_once(monkeypatch):
+    def stop_at_depth_3(data, problem, options, solve_sizes=search.solve_sizes):
+        *smaller, last = solve_sizes(data, problem, options)
+        if problem.max_depth == 3:
+            bound = last.result.objective - 4
+            last = last._replace(
+                result=replace(last.result, status="time_limit", lower_bound=bound)
+            )
+        return [*smaller, last]
+
+    monkeypatch.setattr(search, "solve_sizes", stop_at_depth_3)
+    with pytest.warns(ConvergenceWarning, match="depth 3, 3 of 3 folds .* up to 4") as caught:
+        model = chooser().fit(*noisy_xor())
+    assert (len(caught), model.result_.status) == (1, "time_limit")
+    results = model.cv_results_
+    assert set(results["param_max_depth"][~results["all_optimal"]]) == {3}
+
+
+@pytest.mark.parametrize("is_proven", [True, False])
+def test_a_size_with_no_tree_is_proven_only_if_its_search_ended(is_proven, monkeypatch):
+    def solve(training, problem, options, solve=QueryTraining.solve):
+        if problem.max_leaves == 1 and not is_proven:
+            raise gpuodt.NoTreeFoundError
+        return solve(training, problem, options)
+
+    monkeypatch.setattr(QueryTraining, "solve", solve)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = chooser(2, constraints=[c.FixedRoot(1)]).fit(*noisy_xor())
+    results = model.cv_results_
+    assert (results["mean_test_score"][0], results["all_optimal"][0]) == (-np.inf, is_proven)
+    assert results["all_optimal"][1:].all()
+    assert (model.result_.optimal, len(caught)) == (is_proven, 1 - is_proven)
+
+
+def interrupt(monkeypatch, name, after):
+    calls, search_of = iter(range(99)), getattr(search, name)
+
+    def interrupted(*job):
+        if next(calls) == after:
+            raise KeyboardInterrupt
+        return search_of(*job)
+
+    monkeypatch.setattr(search, name, interrupted)
+
+
+@pytest.mark.parametrize(
+    ("name", "after", "n_folds", "deepest"),
+    [
+        ("solve_sizes", 2, 2, 1),
+        ("solve_sizes", 4, 3, 1),
+        ("solve_sizes", 7, 3, 2),
+        ("solve", 0, 3, 3),
+    ],
+)
+def test_ctrl_c_keeps_the_best_model_so_far(name, after, n_folds, deepest, monkeypatch):
+    X, y = noisy_xor()
+    model = chooser()
+    interrupt(monkeypatch, name, after)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert model.result_.status == "interrupted"
+    assert model.cv_results_["param_max_depth"].max() == deepest
+    assert sum(key.startswith("split") for key in model.cv_results_) == n_folds
+    direct = OptimalTreeClassifier(backend="numpy", **model.best_params_).fit(X, y)
+    assert model.export_text() == direct.export_text()
+    assert deepest == 1 or model.tree_.used_columns == [1, 4]
+
+
+def test_ctrl_c_before_any_score_leaves_the_earlier_fit(monkeypatch):
+    model = chooser(1).fit(*noisy_xor())
+    tree = model.tree_
+    interrupt(monkeypatch, "solve_sizes", 0)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(*noisy_xor())
+    assert (model.tree_, model.result_.status) == (tree, "optimal")
+
+
+def test_it_is_saved_as_the_tree_that_it_chose(tmp_path):
+    X, y = noisy_xor()
+    model = chooser(2).fit(X, y)
+    model.save(tmp_path / "model.json")
+    loaded = gpuodt.load(tmp_path / "model.json")
+    assert loaded.max_leaf_nodes == 4
+    assert (loaded.predict(X) == model.predict(X)).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"max_depth": -1}, "max_depth"),
+        ({"scoring": "acuracy"}, "scoring"),
+        ({"scoring": ["accuracy", "f1"]}, "one scorer"),
+        ({"scoring": lambda *_: np.nan}, "NaN on every fold"),
+        ({"cv": 1}, "n_splits"),
+        ({"cv": []}, "no folds"),
+    ],
+)
+def test_a_failed_refit_names_its_cause_and_loses_nothing(changes, message):
+    model = chooser(1).fit(*noisy_xor())
+    tree = model.tree_
+    with pytest.raises(ValueError, match=message):
+        model.set_params(**changes).fit(*noisy_xor())
+    assert model.tree_ is tree
