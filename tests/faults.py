@@ -26,7 +26,7 @@ FAULTS = {
     },
     ("search/bounds.py", "search/test_bounds.py objectives/test_objectives.py"): {
         "similarity ignores the worst costs": (
-            "(shared if worst costs is None else worst costs)",
+            "(shared if worst_costs is None else worst_costs)",
             "shared",
         ),
     },
