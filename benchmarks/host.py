@@ -11,7 +11,8 @@ from gpuodt.backends.cuda import CudaBackend
 from gpuodt.backends.cuda.plan import Planner, Tuning
 from gpuodt.backends.cuda.seam import Card
 from gpuodt.data.bitsets import pack
-from gpuodt.search import Problem, SearchOptions, solve, solver
+from gpuodt.search import Problem, SearchOptions, solve
+from gpuodt.search.frames.binary import space
 
 H100 = Card(0, "H100", 90, 132, 227 << 10, 80 << 30)
 
@@ -51,7 +52,7 @@ class Replay:
 def replay(X, y, depth):
     data = pack(np.packbits(X, axis=1, bitorder="little"), X.shape[1], y, y.max() + 1)
     backend, times = Replay(data), []
-    with mock.patch.object(solver, "choose_backend", return_value=backend):
+    with mock.patch.object(space, "choose_backend", return_value=backend):
         for _ in range(8):
             started = time.perf_counter()
             result = solve(data, Problem(depth), SearchOptions()).result

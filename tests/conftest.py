@@ -36,7 +36,7 @@ def shrink_batches(monkeypatch):
     """Cut even the smallest sweep into parts and threads, as large tables are."""
     from gpuodt.backends.cpu import backend as cpu
     from gpuodt.backends.cuda import CudaBackend
-    from gpuodt.backends.numpy_backend import NumpyBackend
+    from gpuodt.backends.numpy import NumpyBackend
     from gpuodt.search.frames.binary import batch, stages
 
     monkeypatch.setattr(NumpyBackend, "batch_seconds", 1e-9)

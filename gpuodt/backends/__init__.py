@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import warnings
-from collections.abc import Callable
-from math import comb
-from types import ModuleType
-from typing import TypeVar
+from math import comb, sqrt
+from typing import overload
 
-from gpuodt.backends.by_rows import RowsBackend
-from gpuodt.backends.numpy_backend import NumpyBackend
-from gpuodt.backends.numpy_sums import NumpySums
-from gpuodt.backends.protocol import Backend, BackendError
+from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
+from gpuodt.backends.protocol import AnyBackend, BackendError, BitsetBackend, CutBackend
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.by_rows import ByRows
 from gpuodt.objectives.leaves import IN_PYTHON
@@ -23,54 +19,71 @@ from gpuodt.objectives.sums import Sums
 _SMALL_JOB = 3e8
 _IN_PYTHON = "NumPy, with the objective's own function"
 
-B = TypeVar("B")
+Devices = tuple[int, ...] | None
 
 _warned: set[str] = set()
 
 
+@overload
+def choose_backend(
+    name: str, data: Table, min_leaf: int, depth: int, n_jobs: int | None, devices: Devices
+) -> CutBackend: ...
+
+
+@overload
 def choose_backend(
     name: str,
     data: Bitsets,
     min_leaf: int,
     depth: int,
     n_jobs: int | None,
-    devices: tuple[int, ...] | None,
+    devices: Devices,
     loss: Loss | None = None,
-) -> Backend:
-    """The named back end, or for "auto" the best that works. The default loss is counted errors."""
-    return first_that_works(
-        name,
-        0 if name != "auto" or _needs_host(loss) else _work(data, loss, depth),
-        lambda: _cuda(data, loss, min_leaf, devices),
-        lambda: _cpu(data, loss, min_leaf, n_jobs),
-        lambda: _numpy(data, loss, min_leaf, "numpy"),
-    )
+) -> BitsetBackend: ...
 
 
-def first_that_works(
-    name: str, work: float, cuda: Callable[[], B], cpu: Callable[[], B], numpy: Callable[[], B]
-) -> B:
-    """Open the named back end, or for "auto" the best for `work`, which is about a core's ns."""
+def choose_backend(
+    name: str,
+    data: Bitsets | Table,
+    min_leaf: int,
+    depth: int,
+    n_jobs: int | None,
+    devices: Devices,
+    loss: Loss | None = None,
+) -> AnyBackend:
+    """The named back end, or for "auto" the best that works.
+
+    The default loss is counted errors. A `Table` has its own.
+    """
+    openers = {
+        "cuda": lambda: _cuda(data, loss, min_leaf, devices),
+        "cpu": lambda: _cpu(data, loss, min_leaf, n_jobs),
+        "numpy": lambda: _numpy(data, loss, min_leaf, "numpy"),
+    }
     if name != "auto":
-        return {"cuda": cuda, "cpu": cpu, "numpy": numpy}[name]()
-    if work > _SMALL_JOB and _cuda_installed():
+        return openers[name]()
+    if not _needs_host(loss) and _work(data, loss, depth) > _SMALL_JOB and _cuda_installed():
         try:
-            return cuda()
+            return openers["cuda"]()
         except BackendError as error:
             _warn_once(f"gpuodt is using the CPU. {error}")
     try:
-        return cpu()
+        return openers["cpu"]()
     except BackendError as error:
         _warn_once(f"gpuodt is using its slower NumPy kernels. {error}")
-    return numpy()
+    return openers["numpy"]()
 
 
 def _needs_host(loss: Loss | None) -> bool:
     return isinstance(loss, ByRows) or (isinstance(loss, Sums) and loss.leaf.kind == IN_PYTHON)
 
 
-def _work(data: Bitsets, loss: Loss | None, depth: int) -> float:
-    """The tests that an unpruned search weighs, each with its words to count."""
+def _work(data: Bitsets | Table, loss: Loss | None, depth: int) -> float:
+    """About the nanoseconds that one core takes for a search that prunes little."""
+    if isinstance(data, Table):
+        n_axes, n_rows = data.data.ranks.shape
+        probes = (n_axes * sqrt(n_rows) / 2) ** min(max(depth - 1, 0), 8)
+        return probes * n_axes * n_rows * (len(data.inputs) if data.labels is None else 0.1)
     tests = data.n_tests
     blocks = (2.0 * tests) ** min(max(depth - 4, 0), 8)
     triples = comb(tests + 1, min(max(depth - 1, 0), 3))
@@ -86,9 +99,7 @@ def _cuda_installed() -> bool:
     return cuda.installed()
 
 
-def _cuda(
-    data: Bitsets, loss: Loss | None, min_leaf: int, devices: tuple[int, ...] | None
-) -> Backend:
+def _cuda(data: Bitsets | Table, loss: Loss | None, min_leaf: int, devices: Devices) -> AnyBackend:
     if _needs_host(loss):
         raise ValueError(
             "Absolute error and objectives written in Python have no CUDA kernels. Pass "
@@ -96,34 +107,37 @@ def _cuda(
         )
     from gpuodt.backends import cuda
 
+    if isinstance(data, Table):
+        return cuda.CudaCuts(data, devices)
     if isinstance(loss, Sums):
         return cuda.CudaSums(data, loss, min_leaf, devices)
     return cuda.CudaBackend(data, min_leaf, devices)
 
 
-def _cpu(data: Bitsets, loss: Loss | None, min_leaf: int, n_jobs: int | None) -> Backend:
-    if isinstance(loss, ByRows) and loss.deviations:
-        errors = load_compiled().compiled_deviations(*loss.deviations)
-        return RowsBackend(loss, min_leaf, errors, "cpu", "compiled weighted medians")
-    if _needs_host(loss):
+def _cpu(data: Bitsets | Table, loss: Loss | None, min_leaf: int, n_jobs: int | None) -> AnyBackend:
+    if _needs_host(loss) and not (isinstance(loss, ByRows) and loss.deviations):
         return _numpy(data, loss, min_leaf, "cpu")
-    if isinstance(loss, Sums):
-        return load_compiled().CpuSums(data, loss, min_leaf, n_jobs)
-    return load_compiled().CpuBackend(data, min_leaf, n_jobs)
-
-
-def load_compiled(part: str = "") -> ModuleType:
-    """The Numba back end, or one of its sub-packages."""
     try:
         import gpuodt.backends.cpu as cpu
     except (ImportError, OSError) as error:
         raise BackendError(
             f"The cpu back end needs a working Numba ({error}). Try: pip install -U numba"
         ) from error
-    return importlib.import_module(f"{cpu.__name__}.{part}") if part else cpu
+    if isinstance(data, Table):
+        from gpuodt.backends.cpu.cuts import CpuCuts
+
+        return CpuCuts(data, n_jobs)
+    if isinstance(loss, ByRows) and loss.deviations:
+        errors = cpu.compiled_deviations(*loss.deviations)
+        return RowsBackend(loss, min_leaf, errors, "cpu", "compiled weighted medians")
+    if isinstance(loss, Sums):
+        return cpu.CpuSums(data, loss, min_leaf, n_jobs)
+    return cpu.CpuBackend(data, min_leaf, n_jobs)
 
 
-def _numpy(data: Bitsets, loss: Loss | None, min_leaf: int, name: str) -> Backend:
+def _numpy(data: Bitsets | Table, loss: Loss | None, min_leaf: int, name: str) -> AnyBackend:
+    if isinstance(data, Table):
+        return NumpyCuts(data)
     if isinstance(loss, ByRows):
         kernels = "NumPy weighted medians" if loss.deviations else _IN_PYTHON
         return RowsBackend(loss, min_leaf, loss.errors, name, kernels)
@@ -138,4 +152,4 @@ def _numpy(data: Bitsets, loss: Loss | None, min_leaf: int, name: str) -> Backen
 def _warn_once(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

@@ -1,8 +1,9 @@
 """The one contract between the scheduler and its kernels.
 
-A back end is bound to one `Bitsets` and one minimum leaf size. Covers are named by itemsets: rows
-of literals (see `Bitsets`), padded with 1. All counts are in rows of the table, so weights apply.
-Every answer is an exact integer, and the same on every back end.
+A back end is bound to one `Bitsets` and one minimum leaf size, or to a `Table` of `Ranks`, where
+every cut is a test. Covers are named by itemsets: rows of literals (see `Bitsets`), padded with 1.
+All counts are in rows of the table, so weights apply. Every answer is an exact integer, and the
+same on every back end.
 
 For an objective other than counted errors it is also bound to a `Sums` or a `ByRows`. Three things
 then change. Surveys and totals have that loss's channels where they had classes: for `Sums`, the
@@ -12,15 +13,19 @@ loss's, in int64, with ILLEGAL_TICKS for ILLEGAL.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.objectives.prices import ILLEGAL as ILLEGAL
 from gpuodt.objectives.prices import ILLEGAL_TICKS as ILLEGAL_TICKS
+
+Covers = ParamSpec("Covers")
+Found_co = TypeVar("Found_co", covariant=True)
+Job_contra = TypeVar("Job_contra", contravariant=True)
+Answer_co = TypeVar("Answer_co", covariant=True)
 
 
 class BackendError(RuntimeError):
@@ -119,28 +124,14 @@ class Subtrees(NamedTuple):
     top: NDArray[np.int32]
 
 
-class Backend(Protocol):
-    """Batched kernels. Every method blocks, and may be called from several threads at once."""
+class CutSurvey(NamedTuple):
+    """The best legal cuts of each axis in one cover of `Ranks`. Ties go to the first."""
 
-    name: str  # "cuda", "cpu" or "numpy"
-    kernels: str  # in words, which instructions or device do the counting
-    streams: int  # sweeps worth keeping in flight together
-    batch_seconds: float  # a sweep should take about this long, for its overhead to be small
-
-    def totals(self, itemsets: NDArray[np.int32]) -> NDArray[Any]:
-        """[covers, classes]: the rows of each class in each cover. Covers may be empty."""
-
-    def survey(self, itemsets: NDArray[np.int32]) -> Survey:
-        """Count every column within every cover. Covers may be empty."""
-
-    def sweep(self, job: Sweep, stop: Stop) -> Subtrees:
-        """Solve depth-2 subtrees exhaustively. Raises `Cancelled` soon after `stop` is set."""
-
-    def triple_seconds(self, n_tests: int, n_rows: int) -> float:
-        """A rough time for one triple of tests in a parent of that size. It sizes batches."""
-
-    def close(self) -> None:
-        """Let go of buffers and device memory."""
+    gain: NDArray[np.float64]  # [axes]: in merit; minus infinity if there is no legal cut
+    cut: NDArray[np.int32]  # that gains so much
+    rows: NDArray[np.intp]  # that answer yes to it
+    saving: NDArray[np.float64]  # in errors
+    stump: NDArray[np.int32]  # the cut that saves so much
 
 
 @dataclass(frozen=True)
@@ -152,7 +143,7 @@ class CutSweep:
     """
 
     itemsets: NDArray[np.int32]  # [covers, literals], none of them empty
-    least: NDArray[np.int64]  # [covers]: the minimum leaf size
+    min_leaf: NDArray[np.int64]  # [covers]
     unsplit: NDArray[np.int64]  # [covers]: the answer whose side must be a leaf, or -1
     lower: NDArray[np.int64]  # [covers]: a cost that no such subtree falls below
     bound: NDArray[np.int64]  # [covers]: only subtrees that cost less are of use
@@ -175,26 +166,36 @@ class Roots(NamedTuple):
     leaf: NDArray[np.int64]  # [covers]: the cost of the leaf
 
 
-class CutBackend(Protocol):
-    """A `Backend` that is bound to `Ranks`, and so knows every cut."""
+class Backend(Protocol[Covers, Found_co, Job_contra, Answer_co]):
+    """Batched kernels. Every method blocks, and may be called from several threads at once."""
 
-    name: str
-    kernels: str
-    streams: int
-    batch_seconds: float
+    name: str  # "cuda", "cpu" or "numpy"
+    kernels: str  # in words, which instructions or device do the counting
+    streams: int  # sweeps worth keeping in flight together
+    batch_seconds: float  # a sweep should take about this long, for its overhead to be small
 
-    @property
-    def totals(self) -> Callable[[NDArray[np.int32]], NDArray[Any]]:
-        """As `Backend.totals`."""
+    def totals(self, itemsets: NDArray[np.int32]) -> NDArray[Any]:
+        """[covers, classes]: the rows of each class in each cover. Covers may be empty."""
 
-    @property
-    def scan(self) -> Callable[[NDArray[np.bool_], int], Any]:
-        """`Table.scan`, or a faster twin of it."""
+    def survey(self, *covers: Covers.args, **by_name: Covers.kwargs) -> Found_co:
+        """Try every test once within some covers."""
 
-    def sweep(self, job: CutSweep, stop: Stop) -> Roots:
-        """Raises `Cancelled` soon after `stop` is set."""
+    def sweep(self, job: Job_contra, stop: Stop) -> Answer_co:
+        """Solve depth-2 subtrees exactly. Raises `Cancelled` soon after `stop` is set."""
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
-        """A rough time for the roots of one axis, in a cover with so many axes and rows."""
+        """A rough time for one triple of tests in a cover of that size. It sizes batches.
 
-    def close(self) -> None: ...
+        Over `Ranks` the tests are axes, and the time is that for all the roots of one axis.
+        """
+
+    def close(self) -> None:
+        """Let go of buffers and device memory."""
+
+
+# It surveys a batch of itemsets, whose covers may be empty.
+BitsetBackend: TypeAlias = Backend[[NDArray[np.int32]], Survey, Sweep, Subtrees]
+# It surveys one cover, given as a mask of rows and a minimum leaf size. See `Table.survey`.
+CutBackend: TypeAlias = Backend[[NDArray[np.bool_], int], CutSurvey, CutSweep, Roots]
+# For code that passes jobs and answers along without reading them.
+AnyBackend: TypeAlias = Backend[..., Any, Any, Any]

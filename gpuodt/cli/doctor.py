@@ -18,12 +18,12 @@ from gpuodt.backends.cuda import CudaBackend, devices
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.resident import size_text
 from gpuodt.backends.cuda.seam import CompilerError
-from gpuodt.backends.numpy_backend import NumpyBackend
-from gpuodt.backends.protocol import Backend, BackendError, Stop, Sweep
+from gpuodt.backends.numpy import NumpyBackend
+from gpuodt.backends.protocol import BackendError, BitsetBackend, Stop, Sweep
 from gpuodt.cli.console import DEVICE_FAILED
 from gpuodt.data.bitsets import Bitsets, pack
 
-Build = Callable[[Bitsets, int], Backend]
+Build = Callable[[Bitsets, int], BitsetBackend]
 
 _CUDA_13_DRIVER, _CUDA_12_DRIVER, _CUDA_13_CAPABILITY = 580, 525, 7.5
 # The fused kernels, then counts that are stored and split over rows.
@@ -48,7 +48,7 @@ def _cause(error: BackendError) -> str:
 
 
 def _report_cpu() -> bool:
-    def build(data: Bitsets, min_leaf: int) -> Backend:
+    def build(data: Bitsets, min_leaf: int) -> BitsetBackend:
         return choose_backend("cpu", data, min_leaf, 4, None, None)
 
     try:

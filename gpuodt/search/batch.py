@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from gpuodt.backends.protocol import AnyBackend
 from gpuodt.search.cache import Cache, Entry
 from gpuodt.search.node import Node
 
@@ -61,7 +62,9 @@ class Batch(ABC):
     n_roots: int  # a sweep can be cut between any two of these
     nbytes: int  # of the table that one part gives
 
-    def __init__(self, backend: Any, requests: Sequence[BlockRequest], listener: Listener) -> None:
+    def __init__(
+        self, backend: AnyBackend, requests: Sequence[BlockRequest], listener: Listener
+    ) -> None:
         self.backend, self.listener = backend, listener
         self.requests = list(requests)  # those that are unfinished
         # Only a block that is too long to share a batch is worth saving in the middle.
@@ -131,7 +134,7 @@ class Batch(ABC):
 MakeBatch = Callable[[list[BlockRequest], Listener], Batch]
 
 
-def block_seconds(backend: Any, n_tests: int, rows: int, depth: int) -> float:
+def block_seconds(backend: AnyBackend, n_tests: int, rows: int, depth: int) -> float:
     """A rough time for a sweep."""
     return comb(n_tests + 1, depth - 1) * backend.triple_seconds(n_tests + 1, rows)
 

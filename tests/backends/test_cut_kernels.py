@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuodt.backends.cpu.cuts import compiled_scan
+from gpuodt.backends.cpu.cuts import compiled_survey
 from gpuodt.backends.cpu.target import FLAVOUR
-from gpuodt.backends.cuts import numpy_backend, refine
+from gpuodt.backends.cuts import refine
+from gpuodt.backends.numpy import cuts as numpy_cuts
 from tests import ROOT
 from tests.support.cuts import always_rank, check_cut_backend, ranked_table
 from tests.support.objectives import IN_KERNELS
@@ -40,12 +41,12 @@ def test_kernels_equal_their_definition(backend, kind):
 
 
 @pytest.mark.parametrize("kind", ["errors", "weights", "policy", "squared", "outputs"])
-def test_the_compiled_scan_equals_numpys(kind):
+def test_the_compiled_survey_equals_numpys(kind):
     for seed in range(5):
         rng, least = np.random.default_rng(seed), 1 + seed % 3
         ranked = ranked_table(kind, rng, 50, 4, 2 + seed)
         inside = rng.random(50) < 0.7
-        found, expected = compiled_scan(ranked)(inside, least), ranked.scan(inside, least)
+        found, expected = compiled_survey(ranked)(inside, least), ranked.survey(inside, least)
         assert_array_equal(found.gain, expected.gain)
         legal = expected.gain > -np.inf
         assert_array_equal(np.array(found)[:, legal], np.array(expected)[:, legal])
@@ -53,7 +54,7 @@ def test_the_compiled_scan_equals_numpys(kind):
 
 @pytest.mark.parametrize("width", [3, 50])
 def test_rounds_of_any_width(width, monkeypatch):
-    monkeypatch.setattr(numpy_backend, "refine", lambda *given: refine.refine(*given[:-1], width))
+    monkeypatch.setattr(numpy_cuts, "refine", lambda *given: refine.refine(*given[:-1], width))
     monkeypatch.setattr(refine, "_MOST_PROBES", 2)
     for seed in range(8):
         rng = np.random.default_rng(seed)

@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuodt.backends import choose_backend, numpy_sums, numpy_sweep
+from gpuodt.backends import choose_backend
 from gpuodt.backends.cpu import CpuBackend, CpuSums
 from gpuodt.backends.cpu import backend as cpu
 from gpuodt.backends.cpu.target import FLAVOUR
-from gpuodt.backends.numpy_backend import NumpyBackend
-from gpuodt.backends.numpy_sums import NumpySums
+from gpuodt.backends.numpy import NumpyBackend, NumpySums
+from gpuodt.backends.numpy import sums as numpy_sums
+from gpuodt.backends.numpy import sweep as numpy_sweep
 from gpuodt.backends.protocol import Cancelled, Stop
 from tests.support import naive
 from tests.support.contract import check_backend, check_sums, random_sweep

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuodt.backends.cuda import cuts
-from gpuodt.backends.cuts.numpy_backend import NumpyCuts
 from gpuodt.backends.cuts.refine import refine
 from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.numpy import NumpyCuts
 from gpuodt.data.prepare import prepare
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table

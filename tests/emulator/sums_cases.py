@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from gpuodt.backends.cuda import CudaSums
 from gpuodt.backends.cuda.plan import Tuning
-from gpuodt.backends.numpy_sums import NumpySums
+from gpuodt.backends.numpy import NumpySums
 from gpuodt.backends.protocol import Stop
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.squared import SquaredError

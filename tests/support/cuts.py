@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.testing import assert_array_equal
 
-from gpuodt.backends.cuts import choose_cut_backend
+from gpuodt.backends import choose_backend
 from gpuodt.backends.cuts.table import Table
 from gpuodt.backends.protocol import CutSweep, Stop
 from gpuodt.data.prepare import prepare, prepare_for
@@ -91,7 +91,7 @@ def naive_roots(ranked, job):
         return costs[legal].min(initial=leaves(rows[None])[0])
 
     costs = np.full((len(job.itemsets), data.n_cuts + 1), INFINITE)
-    for cover, (itemset, least) in enumerate(zip(job.itemsets, job.least, strict=True)):
+    for cover, (itemset, least) in enumerate(zip(job.itemsets, job.min_leaf, strict=True)):
         rows = np.all([data.answers(literal // 2) == literal % 2 for literal in itemset], axis=0)
         costs[cover, 0] = leaves(rows[None])[0]
         for cut in range(data.first_cut[job.first], data.first_cut[job.last]):
@@ -114,7 +114,7 @@ def check_cut_backend(name, ranked, rng, n_covers=4):
     limits = first, n_axes, prices.error, prices.split
     costs = naive_roots(ranked, CutSweep(*covers, nothing, nothing, *limits, True))
     best = costs.min(axis=1)
-    with closing(choose_cut_backend(name, ranked, 2, 1, None)) as backend:
+    with closing(choose_backend(name, ranked, ranked.min_leaf, 2, 1, None)) as backend:
         for lower, bound, ties in (
             (nothing, nothing + INFINITE, True),
             (best, best + 1, True),

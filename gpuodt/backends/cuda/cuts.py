@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import queue
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuodt.backends import compiling, load_compiled
+from gpuodt.backends import compiling
 from gpuodt.backends.cuda import devices as gpus
 from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
 from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, size_text
@@ -18,7 +19,7 @@ from gpuodt.backends.cuda.seam import Buffer
 from gpuodt.backends.cuda.signatures import LEAF_NAMES, Groups, Ranked, Sorted
 from gpuodt.backends.cuts.refine import Probes, Stumps, Whole, refine
 from gpuodt.backends.cuts.table import Table
-from gpuodt.backends.protocol import BackendError, CutSweep, Roots, Stop
+from gpuodt.backends.protocol import BackendError, CutSurvey, CutSweep, Roots, Stop
 from gpuodt.objectives.leaves import LEAST_SUM
 
 _GROUP, _SIDE_FIELDS, _SCORE_BIAS = 16, 5, 1 << 54
@@ -53,9 +54,12 @@ class CudaCuts:
 
     def __init__(self, table: Table, devices: tuple[int, ...] | None = None) -> None:
         opened = gpus.runtime.open(devices)
-        self._table, self.totals, self.scan = table, table.totals, table.scan
-        with suppress(BackendError):  # a scan is linear in the table, so it stays on the host
-            self.scan = load_compiled("cuts").compiled_scan(table)
+        self._table, self.totals = table, table.totals
+        self.survey: Callable[..., CutSurvey] = table.survey
+        with suppress(ImportError, OSError):  # Numba is of help here, but is not needed
+            from gpuodt.backends.cpu.cuts import compiled_survey
+
+            self.survey = compiled_survey(table)  # it is linear in the table, so the host does it
         self._n_axes, self._n_rows = table.data.ranks.shape
         self._channels = 2 + len(table.inputs)
         self._segments = min(ceil_div(self._n_rows, _SEGMENT_ROWS), _MOST_SEGMENTS)
@@ -78,7 +82,7 @@ class CudaCuts:
         try:
             resident, parts = residents[slot], []
             for at in range(0, len(job.itemsets), resident.covers):
-                fields = ("itemsets", "least", "unsplit", "lower", "bound")
+                fields = ("itemsets", "min_leaf", "unsplit", "lower", "bound")
                 part = {name: getattr(job, name)[at : at + resident.covers] for name in fields}
                 work = partial(self._sweep, resident, replace(job, **part), stop)
                 with compiling.heeding(stop.check):
@@ -148,11 +152,17 @@ class CudaCuts:
         itemsets = lane.upload(np.dstack((job.itemsets, data.axis_of(job.itemsets >> 1))))
         threads = 32 * n_covers * self._n_axes
         _launch(lane, "cut_gather", threads, resident.data, itemsets, literals, buffers.sorted)
-        ask = partial(self._ask, lane, resident.data, buffers, job.least, stop)
+        ask = partial(self._ask, lane, resident.data, buffers, job.min_leaf, stop)
         return refine(data, job, stop, ask, self._width)
 
     def _ask(
-        self, lane: Lane, data: Ranked, buffers: _Buffers, least: Whole, stop: Stop, probes: Probes
+        self,
+        lane: Lane,
+        data: Ranked,
+        buffers: _Buffers,
+        min_leaf: Whole,
+        stop: Stop,
+        probes: Probes,
     ) -> Stumps:
         # Each cover's probes fill whole groups, padded with cut 0.
         counts = np.bincount(probes.cover)
@@ -161,7 +171,7 @@ class CudaCuts:
         group, number = np.divmod(places, _GROUP)
         fields = np.zeros((group[-1] + 1, 5, _GROUP), np.int32)
         axes = self._table.data.axis_of(probes.cut)
-        columns = probes.cover, probes.cut, axes, least[probes.cover], probes.relaxed
+        columns = probes.cover, probes.cut, axes, min_leaf[probes.cover], probes.relaxed
         fields[group, :, number] = np.transpose(columns)
 
         sides = np.empty((len(fields), _SIDE_FIELDS, 2, _GROUP), np.int64)

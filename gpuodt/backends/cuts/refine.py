@@ -49,7 +49,7 @@ def refine(
 ) -> Roots:
     """`ask` is given about `width` probes at a time, or one for each gap if those are more."""
     covers = np.arange(len(job.itemsets))
-    size, errors = ask(Probes(covers, np.zeros_like(covers), job.least))
+    size, errors = ask(Probes(covers, np.zeros_like(covers), job.min_leaf))
     leaf = errors[0, 1] * job.error
     cost, cut = np.minimum(job.bound, leaf), np.zeros_like(leaf)
     cover, axis = np.divmod(np.arange(len(covers) * (job.last - job.first)), job.last - job.first)
@@ -59,7 +59,7 @@ def refine(
     while True:
         stop.check()
         gap = _Gaps(*gaps)
-        least = job.least[gap.cover]
+        least = job.min_leaf[gap.cover]
         cutoff = cost[gap.cover] + (job.ties & (gap.above <= cut[gap.cover]))
         useful = np.maximum(gap.yes + gap.no + job.split, job.lower[gap.cover]) < cutoff
         fewest = np.maximum(gap.fewest + 1, least)
@@ -76,7 +76,7 @@ def refine(
         step = np.arange(last[-1] + 1) - (last - count).repeat(count)
         gap = _Gaps(*gaps.repeat(count, axis=1))
         cuts = gap.below + (span.repeat(count) * step) // (count + 1).repeat(count)
-        least = job.least[gap.cover]
+        least = job.min_leaf[gap.cover]
         # A tree that is legal anywhere in the gap keeps this many rows in each leaf at the probe.
         relaxed = np.maximum(least - (gap.most - gap.fewest - 1), 1)
         rows, errors = ask(Probes(gap.cover, cuts, relaxed))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.protocol import CutSurvey
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.weights import rescale
 from gpuodt.objectives.errors import Errors
@@ -16,16 +17,6 @@ from gpuodt.objectives.protocol import Objective
 from gpuodt.objectives.sums import BASE, WORST_COST, Sums
 
 CHUNK_CELLS = 1 << 18
-
-
-class Best(NamedTuple):
-    """The best legal cuts of each axis in one cover. Ties go to the first."""
-
-    gain: Reals  # [axes]: in merit; minus infinity if there is no legal cut
-    cut: NDArray[np.int32]  # that gains so much
-    rows: NDArray[np.intp]  # that answer yes to it
-    saving: Reals  # in errors
-    stump: NDArray[np.int32]  # the cut that saves so much
 
 
 class Table:
@@ -114,8 +105,8 @@ class Table:
         spread = (sums * sums).sum(axis=0) - total * total / (len(sums) + 1)
         return spread / np.maximum(worst_costs, 1.0)
 
-    def scan(self, inside: NDArray[np.bool_], least: int) -> Best:
-        """Try every cut in a cover of at least twice the minimum leaf size."""
+    def survey(self, inside: NDArray[np.bool_], min_leaf: int) -> CutSurvey:
+        """Try every cut in a cover of at min_leaf twice the minimum leaf size."""
         parts = []
         for axes in self.chunks(len(self.inputs)):
             rows = self.sorted_rows(inside, axes)
@@ -132,23 +123,23 @@ class Table:
                 scores = self.leaf.scores(side)
                 merit, score = merit + self.merits(side, scores, held), score + scores
             illegal = np.ones(rows.shape, np.bool_)
-            legal = slice(least - 1, size - least)
-            illegal[:, legal] = ranks[:, legal] == ranks[:, least : size - least + 1]
+            legal = slice(min_leaf - 1, size - min_leaf)
+            illegal[:, legal] = ranks[:, legal] == ranks[:, min_leaf : size - min_leaf + 1]
             merit, score = merit - merit[:, -1:], score - score[:, -1:]
             merit[illegal] = score[illegal] = -np.inf
             each, by_merit = np.arange(len(rows)), merit.argmax(axis=1)
             first, second = (each, by_merit), (each, score.argmax(axis=1))
             parts.append((merit[first], ranks[first], by_merit + 1, score[second], ranks[second]))
-        return Best(*map(np.concatenate, zip(*parts, strict=True)))
+        return CutSurvey(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def cuts(self, inside: NDArray[np.bool_], least: int) -> list[NDArray[np.int32]]:
+    def cuts(self, inside: NDArray[np.bool_], min_leaf: int) -> list[NDArray[np.int32]]:
         """By axis, [cut / rows that answer yes, cuts]: the first cut for each legal parting."""
         found = []
         for axes in self.chunks(1):
             for ranks in self.ranks_of(self.sorted_rows(inside, axes), axes):
-                ranks = ranks[least - 1 : len(ranks) - least + 1]
+                ranks = ranks[min_leaf - 1 : len(ranks) - min_leaf + 1]
                 places = (ranks[1:] != ranks[:-1]).nonzero()[0]
-                found.append(np.array((ranks[places], places + least), np.int32))
+                found.append(np.array((ranks[places], places + min_leaf), np.int32))
         return found
 
     def centre(self, rows: NDArray[np.intp], cut: int) -> tuple[int, NDArray[np.bool_]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.numpy_backend import NumpyBackend
+from gpuodt.backends.numpy import NumpyBackend
 from gpuodt.data.bitsets import Bitsets, check_size, pack
 from gpuodt.data.features import pack_answers, without_copies
 from gpuodt.data.guide import Guide

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.protocol import Backend
+from gpuodt.backends.protocol import BitsetBackend
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import LEAST_SUM, Reals
 from gpuodt.objectives.sums import BASE, ROWS, Sums
@@ -90,7 +90,7 @@ def both_sides(counts: NDArray[Any]) -> NDArray[Any]:
 class Tally:
     """Reads the rows of each kind, on a back end whose classes are the kinds."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: BitsetBackend) -> None:
         self._backend = backend
 
     def __call__(self, itemsets: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from gpuodt.backends import compiling
-from gpuodt.backends.protocol import Stop
+from gpuodt.backends.protocol import AnyBackend, Stop
 from gpuodt.search.batch import (
     TABLE_COPIES,
     Batch,
@@ -33,7 +33,7 @@ class _Flight(NamedTuple):
     future: Future[Any] | None  # None: to be run by `collect` itself
 
 
-def sweep(backend: Any, job: Any, stop: Stop) -> Any:
+def sweep(backend: AnyBackend, job: Any, stop: Stop) -> Any:
     """For a thread that Ctrl-C does not reach: `stop` also ends its wait for a compiler."""
     with compiling.heeding(stop.check):
         return backend.sweep(job, stop)
@@ -55,7 +55,7 @@ class LocalExecutor:
 
     @property
     def streams(self) -> int:
-        return int(self._space.backend.streams)
+        return self._space.backend.streams
 
     @property
     def local(self) -> LocalExecutor:

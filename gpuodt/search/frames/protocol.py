@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuodt.backends.protocol import ILLEGAL
+from gpuodt.backends.protocol import ILLEGAL, AnyBackend
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.protocol import Loss
 from gpuodt.search import bounds
@@ -147,7 +147,9 @@ class Space(ABC):
     survey_size: int  # covers that one survey may take without growing large or holding up a stop
     any_depth = False  # no depth is handed down, so that each cover is one subproblem
 
-    def __init__(self, loss: Loss, backend: Any, problem: Problem, options: SearchOptions) -> None:
+    def __init__(
+        self, loss: Loss, backend: AnyBackend, problem: Problem, options: SearchOptions
+    ) -> None:
         self.loss, self.backend, self.problem = loss, backend, problem
         self.min_leaf, self.bounds_off = problem.min_leaf, options.bounds_off
         self.prices = loss.prices(problem.split_penalty)
@@ -179,7 +181,7 @@ class Space(ABC):
     def fall_back(self) -> None:
         """Go on without a device that has failed."""
 
-    def backend_for(self, relaxed: bool) -> Any:
+    def backend_for(self, relaxed: bool) -> AnyBackend:
         return self.backend
 
     def marks(self, itemset: Itemset) -> list[int] | None:

@@ -58,7 +58,7 @@ def test_auto_returns_to_a_card_that_was_full(monkeypatch):
     monkeypatch.setattr(backends, "_warned", set())
 
     def choose():
-        return backends.first_that_works("auto", 1e12, lambda: CudaBackend(DATA, 1).name, str, str)
+        return backends.choose_backend("auto", DATA, 1, 12, 1, None).name
 
     with emulated() as driver:
         driver.gpus[0].unavailable = MemoryError()

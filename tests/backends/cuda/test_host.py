@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 from gpuodt.backends.cuda import CudaBackend, devices, installed, lane
 from gpuodt.backends.cuda.plan import Planner, Tuning
 from gpuodt.backends.cuda.seam import Buffer, Card
-from gpuodt.backends.numpy_backend import NumpyBackend
+from gpuodt.backends.numpy import NumpyBackend
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop, Sweep
 from tests.emulator import emulated
 from tests.support.problems import bitsets

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuodt.backends.cuda import CudaBackend, pack_on_device
-from gpuodt.backends.numpy_backend import NumpyBackend
+from gpuodt.backends.numpy import NumpyBackend
 from gpuodt.backends.protocol import Stop, Sweep
 from tests import ROOT
 from tests.emulator import build, cuda_for_tests, to_device, unavailable

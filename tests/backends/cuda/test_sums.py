@@ -11,7 +11,7 @@ from gpuodt.backends.cuda import CudaBackend, CudaSums
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.seam import Card
 from gpuodt.backends.cuda.sums_plan import SumsPlanner
-from gpuodt.backends.numpy_sums import NumpySums
+from gpuodt.backends.numpy import NumpySums
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop, Sweep
 from gpuodt.objectives import leaves
 from tests.emulator import cuda_for_tests, emulated

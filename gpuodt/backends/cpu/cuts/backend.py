@@ -13,8 +13,8 @@ from gpuodt.backends.cpu.cuts.roots import FIELDS, SPARE_GAPS, Job, best_roots
 from gpuodt.backends.cpu.cuts.scan import scan
 from gpuodt.backends.cpu.cuts.stumps import LANES, PROBES, RELAXED, Classes, Convex, Data, Work
 from gpuodt.backends.cpu.threads import thread_count
-from gpuodt.backends.cuts.table import Best, Table
-from gpuodt.backends.protocol import CutSweep, Roots, Stop
+from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.protocol import CutSurvey, CutSweep, Roots, Stop
 from gpuodt.objectives.leaves import POISSON, SQUARED
 
 _WORK_BYTES = 1 << 29  # for all threads, of which each holds a cover's rows on every axis
@@ -46,11 +46,17 @@ class CpuCuts:
         self._data = Data(ranks, order, table.ends, *statistics)
         self._cell_seconds *= table.ends.sum() / order.size
         self._buffers = threading.local()
-        self.scan = compiled_scan(table)
+        self.survey = compiled_survey(table)
 
     def sweep(self, job: CutSweep, stop: Stop) -> Roots:
         roots = Roots(job.bound.copy(), np.zeros_like(job.bound), np.zeros_like(job.bound))
-        covers = job.itemsets, self._axis_of(job.itemsets >> 1), job.least, job.unsplit, job.lower
+        covers = (
+            job.itemsets,
+            self._axis_of(job.itemsets >> 1),
+            job.min_leaf,
+            job.unsplit,
+            job.lower,
+        )
         orders = Job(*covers, job.first, job.last, job.error, job.split, job.ties, *roots)
         best_roots(self._data, self._classes, self._convex, orders, *self._work(), stop.flag)
         stop.check()
@@ -78,10 +84,10 @@ class CpuCuts:
         return tuple(self._buffers.all)
 
 
-def compiled_scan(table: Table) -> Callable[[NDArray[np.bool_], int], Best]:
-    """A faster `table.scan`."""
+def compiled_survey(table: Table) -> Callable[[NDArray[np.bool_], int], CutSurvey]:
+    """A faster `table.survey`."""
     if table.leaf.kind == POISSON:
-        return table.scan
+        return table.survey
     ranks, order = table.data.ranks, table.data.order
     n_axes, n_rows = ranks.shape
     statistics = np.empty((n_rows, len(table.inputs) + 1))
@@ -89,12 +95,20 @@ def compiled_scan(table: Table) -> Callable[[NDArray[np.bool_], int], Best]:
     statistics[:, -1] = 1.0 if table.worst_costs is None else table.worst_costs
     unit = table.leaf.unit if table.leaf.kind == SQUARED else 0.0
 
-    def best_cuts(inside: NDArray[np.bool_], least: int) -> Best:
+    def best_cuts(inside: NDArray[np.bool_], min_leaf: int) -> CutSurvey:
         kinds = np.float64, np.int32, np.intp, np.float64, np.int32
-        best = Best._make(np.empty(n_axes, kind) for kind in kinds)
+        best = CutSurvey._make(np.empty(n_axes, kind) for kind in kinds)
         scratch = np.empty(n_rows + 1, np.int32), np.zeros((2, statistics.shape[1]))
         scan(
-            ranks, order, table.ends, statistics, unit, inside.view(np.uint8), least, *scratch, best
+            ranks,
+            order,
+            table.ends,
+            statistics,
+            unit,
+            inside.view(np.uint8),
+            min_leaf,
+            *scratch,
+            best,
         )
         return best
 

@@ -1,4 +1,4 @@
-"""`Table.scan` for two of the leaf functions, operation for operation."""
+"""`Table.survey` for two of the leaf functions, operation for operation."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 
 from gpuodt.backends.cpu.simd import I32, call, no_unrolling, offset, pointer
 from gpuodt.backends.cpu.target import entry, inline
-from gpuodt.backends.cuts.table import Best
+from gpuodt.backends.protocol import CutSurvey
 
 _AHEAD = 12  # rows
 
@@ -51,10 +51,10 @@ def scan(
     statistics: Any,  # [rows, inputs + 1], doubles
     unit: float,
     inside: Any,
-    least: int,
+    min_leaf: int,
     kept: Any,  # [rows + 1], scratch
     scratch: Any,  # [2, inputs + 1], zero
-    best: Best,
+    best: CutSurvey,
 ) -> None:
     no_unrolling()
     n_rows, width = statistics.shape
@@ -79,10 +79,10 @@ def scan(
             sums[k] = 0.0
         gain = saving = float64(-np.inf)
         by_gain = by_saving = intp(1)
-        for at in range(min(size, n_members - least) + 1):
+        for at in range(min(size, n_members - min_leaf) + 1):
             item = rows[at]
             _prefetch(offset(values, (rows[min(at + _AHEAD, size)] >> 1) * width))
-            if item & 1 and at >= least:
+            if item & 1 and at >= min_leaf:
                 low_merit, low_score = _leaf(sums, totals, 0.0, width - 1, unit)
                 high_merit, high_score = _leaf(sums, totals, 1.0, width - 1, unit)
                 merit = low_merit + high_merit - whole_merit

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpuodt.backends import choose_backend
-from gpuodt.backends.protocol import Backend, BackendError
+from gpuodt.backends.protocol import BackendError, BitsetBackend
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.errors import Errors
 from gpuodt.search.batch import TABLE_COPIES, Batch, BlockRequest, Listener
@@ -35,6 +35,7 @@ class BinarySpace(Space):
     """
 
     kind = "binary"
+    backend: BitsetBackend
 
     def __init__(
         self, data: Bitsets, problem: Problem, options: SearchOptions, stack: ExitStack
@@ -46,7 +47,7 @@ class BinarySpace(Space):
             problem = replace(problem, max_depth=problem.max_leaves - 1)
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
 
-        def open_backend(name: str, min_leaf: int) -> Backend:
+        def open_backend(name: str, min_leaf: int) -> BitsetBackend:
             where = options.n_jobs, options.devices
             backend = choose_backend(name, loss.data, min_leaf, depth, *where, loss)
             stack.callback(backend.close)
@@ -113,7 +114,7 @@ class BinarySpace(Space):
         self.backend = choose_backend("numpy", self.data, self.min_leaf, 0, 1, None, self.loss)
         self._relaxed = self.backend
 
-    def backend_for(self, relaxed: bool) -> Backend:
+    def backend_for(self, relaxed: bool) -> BitsetBackend:
         return self._relaxed if relaxed else self.backend
 
     def marks(self, itemset: Itemset) -> list[int]:

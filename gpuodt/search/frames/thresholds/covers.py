@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from array import array
-from typing import Any
 
 import numpy as np
 
 from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.protocol import CutBackend
 from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node
 
 _NOTHING = np.empty(0, np.int32)
@@ -26,8 +26,8 @@ def _name(itemset: Itemset, min_leaf: int) -> bytes:
 class Covers:
     """Surveys covers. Their `sides` hold just the rows that answer yes to each of their tests."""
 
-    def __init__(self, table: Table, backend: Any, illegal: int, with_floors: bool) -> None:
-        self.table, self.scan, self._illegal = table, backend.scan, illegal
+    def __init__(self, table: Table, backend: CutBackend, illegal: int, with_floors: bool) -> None:
+        self.table, self.backend, self._illegal = table, backend, illegal
         self._floors = table.floors if with_floors else None
         self.gains: dict[int, float] = {}  # of the cuts that were best in some cover
 
@@ -38,7 +38,7 @@ class Covers:
         floor = 0 if self._floors is None else int(self._floors.take(rows).sum())
         facts = itemset, _name(itemset, min_leaf), len(rows), errors, floor
         if len(rows) >= 2 * min_leaf and errors > floor:
-            best = self.scan(inside, min_leaf)
+            best = self.backend.survey(inside, min_leaf)
             axes = (-best.gain).argsort(kind="stable")[: np.count_nonzero(best.gain > -np.inf)]
             if len(axes):
                 stump = best.saving.argmax()

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from gpuodt.backends.cuts import choose_cut_backend
-from gpuodt.backends.cuts.numpy_backend import NumpyCuts
+from gpuodt.backends import choose_backend
 from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.numpy import NumpyCuts
+from gpuodt.backends.protocol import CutBackend
 from gpuodt.data.ranks import Ranks
 from gpuodt.search import plan
 from gpuodt.search.batch import Batch, BlockRequest, Listener
@@ -30,6 +31,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 class ThresholdSpace(Space):
     kind, block_depth, survey_size = "thresholds", 2, 1
     data: Ranks
+    backend: CutBackend
 
     def __init__(
         self, data: Ranks, problem: Problem, options: SearchOptions, stack: ExitStack
@@ -44,8 +46,8 @@ class ThresholdSpace(Space):
             )
         self.data, self.table = data, Table(data, problem.objective, problem.min_leaf)
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
-        backend = choose_cut_backend(
-            options.backend, self.table, depth, options.n_jobs, options.devices
+        backend = choose_backend(
+            options.backend, self.table, problem.min_leaf, depth, options.n_jobs, options.devices
         )
         stack.callback(backend.close)
         super().__init__(self.table.loss, backend, problem, options)
@@ -89,8 +91,7 @@ class ThresholdSpace(Space):
         return digest.hexdigest()
 
     def fall_back(self) -> None:
-        self.backend = NumpyCuts(self.table)
-        self.covers.scan = self.backend.scan
+        self.backend = self.covers.backend = NumpyCuts(self.table)
 
     def cost_of(self, tree: plan.Places, root: Itemset = ()) -> tuple[int, int]:
         """The cost and the leaves of a subtree that has no stubs."""

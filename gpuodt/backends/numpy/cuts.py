@@ -22,7 +22,7 @@ class NumpyCuts:
     batch_seconds = 0.05
 
     def __init__(self, table: Table) -> None:
-        self._table, self.totals, self.scan = table, table.totals, table.scan
+        self._table, self.totals, self.survey = table, table.totals, table.survey
 
     def sweep(self, job: CutSweep, stop: Stop) -> Roots:
         return refine(self._table.data, job, stop, partial(self._ask, job, stop), 1)
@@ -43,16 +43,16 @@ class NumpyCuts:
                 part = slice(at, min(at + step, last))
                 inside = table.members(job.itemsets[cover].tolist())
                 yes = table.data.answers(probes.cut[part]) & inside
-                least = np.array([np.full(len(yes), job.least[cover]), probes.relaxed[part]])
+                min_leaf = np.array([np.full(len(yes), job.min_leaf[cover]), probes.relaxed[part]])
                 found.rows[part] = yes.sum(axis=1)
                 sides = np.array((inside & ~yes, yes))
-                found.errors[..., part] = self._errors(inside, sides, least, stop)
+                found.errors[..., part] = self._errors(inside, sides, min_leaf, stop)
         return found
 
     def _errors(
-        self, inside: NDArray[np.bool_], sides: NDArray[np.bool_], least: Whole, stop: Stop
+        self, inside: NDArray[np.bool_], sides: NDArray[np.bool_], min_leaf: Whole, stop: Stop
     ) -> Whole:
-        """`sides` is [answer, probes, rows], and `least` is [exact / relaxed, probes]."""
+        """`sides` is [answer, probes, rows], and `min_leaf` is [exact / relaxed, probes]."""
         table = self._table
         totals = (sides @ table.inputs.T).transpose(2, 0, 1)
         best = np.array([table.leaf.scores(totals)] * 3)
@@ -67,11 +67,11 @@ class NumpyCuts:
             sums = (marks * table.inputs.take(rows, axis=1)[:, None, None]).cumsum(axis=-1)
             sums = sums.reshape(*totals.shape, -1).take(rises, axis=-1)
             scores = table.leaf.scores(sums) + table.leaf.scores(totals[..., None] - sums)
-            if least.max() == 1:  # an empty leaf leaves the score as it is
+            if min_leaf.max() == 1:  # an empty leaf leaves the score as it is
                 best[1:] = np.maximum(best[1:], scores.max(axis=-1))
                 continue
             sizes = marks.cumsum(axis=-1).reshape(*totals.shape[1:], -1)
             below = sizes.take(rises, axis=-1)
-            legal = np.minimum(below, sizes[..., -1:] - below) >= least[:, None, :, None]
+            legal = np.minimum(below, sizes[..., -1:] - below) >= min_leaf[:, None, :, None]
             best[1:] = np.maximum(best[1:], np.where(legal, scores, -np.inf).max(axis=-1))
         return (sides @ table.base - best).astype(np.int64)

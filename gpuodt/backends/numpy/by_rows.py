@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.numpy_backend import covers
-from gpuodt.backends.pair_sweep import sweep_pairs
+from gpuodt.backends.numpy.backend import covers
+from gpuodt.backends.numpy.pair_sweep import sweep_pairs
 from gpuodt.backends.protocol import Stop, Subtrees, Survey, Sweep
 from gpuodt.data.bitsets import distinct_columns
 from gpuodt.objectives.by_rows import NO, PASSING, YES, ByRows, LeafErrors

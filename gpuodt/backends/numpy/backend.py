@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.numpy_sweep import sweep_parent
+from gpuodt.backends.numpy.sweep import sweep_parent
 from gpuodt.backends.protocol import ILLEGAL, Stop, Subtrees, Survey, Sweep
 from gpuodt.data.bitsets import Bitsets, distinct_columns, unpack
 
