@@ -1,6 +1,7 @@
 site_name: gpuodt
 site_description: Provably optimal decision trees
 theme: readthedocs
+exclude_docs: signatures.py
 validation:
   omitted_files: warn
   anchors: warn
@@ -13,6 +14,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: { warnings: false }
+            extensions: [docs/signatures.py]
             filters: ["!^_"]
             heading_level: 3
             merge_init_into_class: true

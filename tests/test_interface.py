@@ -33,9 +33,11 @@ def described(name, value):
         yield from parameters(name, value)
     elif inspect.isclass(value) and not issubclass(value, Exception):
         yield from parameters(name, value)
+        # An estimator's class also holds the defaults of its parameters, which are listed above.
+        defaults = value().get_params() if hasattr(value, "get_params") else {}
         for owner in value.__mro__:
             for key in vars(owner) if owner.__module__.startswith("gpuodt") else ():
-                if not key.startswith("_") and not key.endswith("_request"):
+                if not key.startswith("_") and not key.endswith("_request") and key not in defaults:
                     yield from described(f"{name}.{key}", inspect.getattr_static(value, key))
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
 from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.fitting.training import Training, open_rows, prepare_input, prepare_task
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gpuodt.estimators.sets.tree_sets import Front
 
 
+@with_parameters
 class OptimalTreeClassifier(TreeClassifier, OptimalTree):
     """The decision tree with the fewest or cheapest training errors, with a proof or a true gap.
 
@@ -89,54 +90,14 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
     (True, 1.0)
     """
 
-    _objective_parameters = ("objective", "class_weight", "cost_matrix", "min_weight_fraction_leaf")
+    _: KW_ONLY
+    objective: Any = "error"
+    class_weight: Any = None
+    cost_matrix: Any = None
+    min_weight_fraction_leaf: float = 0.0
+    expert: dict[str, Any] | None = None
 
-    def __init__(
-        self,
-        max_depth: int | None = 3,
-        *,
-        objective: Any = "error",
-        class_weight: Any = None,
-        cost_matrix: Any = None,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        split_penalty: float = 0,
-        max_thresholds: int | str | None = "auto",
-        constraints: Sequence[Any] | None = None,
-        strategy: str = "auto",
-        time_limit: float | None = 600,
-        memory_limit: int | str = "auto",
-        checkpoint: str | os.PathLike[str] | None = None,
-        backend: str = "auto",
-        devices: Sequence[int] | None = None,
-        n_jobs: int | None = None,
-        client: Any = None,
-        expert: dict[str, Any] | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        super().__init__(
-            max_depth,
-            min_samples_leaf=min_samples_leaf,
-            max_leaf_nodes=max_leaf_nodes,
-            split_penalty=split_penalty,
-            max_thresholds=max_thresholds,
-            constraints=constraints,
-            strategy=strategy,
-            time_limit=time_limit,
-            memory_limit=memory_limit,
-            checkpoint=checkpoint,
-            backend=backend,
-            devices=devices,
-            n_jobs=n_jobs,
-            client=client,
-            verbose=verbose,
-        )
-        self.objective = objective
-        self.class_weight = class_weight
-        self.cost_matrix = cost_matrix
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.expert = expert
+    _objective_parameters = ("objective", "class_weight", "cost_matrix", "min_weight_fraction_leaf")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for the optimal tree.

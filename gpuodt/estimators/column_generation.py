@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.parameters import (
     _choice,
+    _depth,
+    _flag,
     _is_auto,
     _is_integer,
-    _seconds,
-    _verbose,
     _wrong,
+    timed_options,
 )
 from gpuodt.methods.column_generation import CUTS, MASTERS, MAX_DEPTH, PRICINGS, Options, solve
-from gpuodt.search.options import SearchOptions
 
 _RANDOM_PATHS = 100
 
 
+@with_parameters
 class ColumnGenerationTreeClassifier(TreeClassifier):
     """The best tree from each node's list of candidate splits, with a linear-programming bound.
 
@@ -87,68 +90,32 @@ class ColumnGenerationTreeClassifier(TreeClassifier):
     (True, True)
     """
 
-    def __init__(
-        self,
-        max_depth: int = 3,
-        *,
-        n_subsamples: int = 300,
-        n_initial_trees: int = 100,
-        preprocess: bool = True,
-        cuts: str = "at_most",
-        pricing: str = "enumeration",
-        add_best_tree: bool = True,
-        n_random_paths: int | str = "auto",
-        integer_master: str = "recursion",
-        time_limit: float | None = 600,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.max_depth = max_depth
-        self.n_subsamples = n_subsamples
-        self.n_initial_trees = n_initial_trees
-        self.preprocess = preprocess
-        self.cuts = cuts
-        self.pricing = pricing
-        self.add_best_tree = add_best_tree
-        self.n_random_paths = n_random_paths
-        self.integer_master = integer_master
-        self.time_limit = time_limit
-        self.random_state = random_state
-        self.verbose = verbose
+    max_depth: int = 3
+    _: KW_ONLY
+    n_subsamples: int = 300
+    n_initial_trees: int = 100
+    preprocess: bool = True
+    cuts: str = "at_most"
+    pricing: str = "enumeration"
+    add_best_tree: bool = True
+    n_random_paths: int | str = "auto"
+    integer_master: str = "recursion"
+    time_limit: float | None = 600
+    random_state: int | np.random.RandomState | None = None
+    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
         """Generate paths, and keep the best tree that they make.
 
         On Ctrl-C, once CART has grown, the best tree so far is kept, with the status
         "interrupted", and KeyboardInterrupt is raised. On an error an earlier fit is left as it
-        was.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            A pandas, polars or Arrow table; a NumPy, CuPy or SciPy sparse array; or a list of
-            rows. Columns may hold numbers, booleans, text, categories, times and missing values.
-        y : array-like of shape (n_samples,)
-            Labels of any type, matched to the rows by position.
+        was. `X` and `y` are as for `OptimalTreeClassifier.fit`.
         """
-        search_options = SearchOptions(
-            time_limit=_seconds(self.time_limit),
-            verbose=_verbose(self.verbose),
-            started=self._clock(),
-            clock=self._clock,
-        )
-        tree, result = solve(X, y, self._options(), search_options)
-        self._adopt(tree, result)
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
+        search_options = timed_options(self)
+        self._finish(*solve(X, y, self._options(), search_options))
         return self
 
     def _options(self) -> Options:
-        if not (_is_integer(self.max_depth) and 0 <= self.max_depth <= MAX_DEPTH):
-            raise _wrong("max_depth", self.max_depth, f"an integer from 0 to {MAX_DEPTH}")
-        for name in ("preprocess", "add_best_tree"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise _wrong(name, value, "True or False")
         pricing = _choice(self, "pricing", PRICINGS)
         if _is_auto(self.n_random_paths):
             n_random_paths = 0 if pricing == "enumeration" else _RANDOM_PATHS
@@ -160,13 +127,13 @@ class ColumnGenerationTreeClassifier(TreeClassifier):
             expected = "an integer from 0 to 2**32 - 1, a NumPy RandomState, or None"
             raise _wrong("random_state", self.random_state, expected) from None
         return Options(
-            depth=int(self.max_depth),
+            depth=_depth(self, MAX_DEPTH),
             n_subsamples=self._count("n_subsamples"),
             n_initial_trees=self._count("n_initial_trees"),
-            preprocess=bool(self.preprocess),
+            preprocess=_flag(self, "preprocess"),
             cuts=_choice(self, "cuts", CUTS),
             pricing=pricing,
-            add_best_tree=bool(self.add_best_tree),
+            add_best_tree=_flag(self, "add_best_tree"),
             n_random_paths=n_random_paths,
             integer_master=_choice(self, "integer_master", MASTERS),
             seed=int(random.randint(2**31 - 1)),

@@ -5,33 +5,35 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
 from gpuodt.estimators.fitting.base import TreeEstimator
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
 from gpuodt.estimators.fitting.parameters import (
     _choice,
     _count,
+    _flag,
     _is_integer,
     _is_real,
-    _seconds,
-    _verbose,
     _wrong,
+    timed_options,
 )
 from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.methods.linked_clustering import outcome, wcnf
 from gpuodt.methods.linked_clustering.problem import OBJECTIVES, Task
 from gpuodt.methods.linked_clustering.solver import pose, solve
-from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@with_parameters
 class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
     """The best clustering that honours every link and that a tree of limited depth describes.
 
@@ -82,24 +84,14 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
     [0, 0, 1, 1, 1]
     """
 
-    def __init__(
-        self,
-        n_clusters: int = 2,
-        max_depth: int | None = 3,
-        *,
-        objective: str = "pareto",
-        epsilon: float = 0.1,
-        smart_pairs: bool = True,
-        time_limit: float | None = 600,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.max_depth = max_depth
-        self.objective = objective
-        self.epsilon = epsilon
-        self.smart_pairs = smart_pairs
-        self.time_limit = time_limit
-        self.verbose = verbose
+    n_clusters: int = 2
+    max_depth: int | None = 3
+    _: KW_ONLY
+    objective: str = "pareto"
+    epsilon: float = 0.1
+    smart_pairs: bool = True
+    time_limit: float | None = 600
+    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any = None, *, must_link: Any = None, cannot_link: Any = None) -> Self:
         """Find the best clustering that honours the links. `y` is ignored.
@@ -121,18 +113,10 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
         NoTreeFoundError
             If the time ran out while it was unknown whether any tree honours the links.
         """
-        options = SearchOptions(
-            time_limit=_seconds(self.time_limit),
-            verbose=_verbose(self.verbose),
-            started=self._clock(),
-            clock=self._clock,
-        )
-        task = self._task()
+        options, task = timed_options(self), self._task()
         tree, labels, result = solve(open_rows(X)[1], must_link, cannot_link, task, options)
-        self._adopt(tree, result)
         self.labels_ = labels.astype(np.int64)
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
+        self._finish(tree, result)
         warn_if_unproven(result, self.time_limit, smaller="raise epsilon, or use fewer rows")
         return self
 
@@ -186,14 +170,12 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
             raise _wrong("n_clusters", self.n_clusters, "an integer from 1")
         if not (_is_real(self.epsilon) and 0 <= self.epsilon < math.inf):
             raise _wrong("epsilon", self.epsilon, "a finite number, 0 or more")
-        if not isinstance(self.smart_pairs, bool | np.bool_):
-            raise _wrong("smart_pairs", self.smart_pairs, "True or False")
         return Task(
             int(self.n_clusters),
             _count(self, "max_depth", 0),
             _choice(self, "objective", OBJECTIVES),
             float(self.epsilon),
-            bool(self.smart_pairs),
+            _flag(self, "smart_pairs"),
         )
 
     def _state_to_json(self) -> dict[str, Any]:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
-import numpy as np
-
 from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
-from gpuodt.estimators.fitting.parameters import _is_integer, _wrong
+from gpuodt.estimators.fitting.parameters import _depth, _flag, _wrong
 from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.estimators.greedy import search_settings
 from gpuodt.methods.cp import MAX_DEPTH, Options, solve
 
 
+@with_parameters
 class CPTreeClassifier(TreeClassifier):
     """The tree with the fewest training errors under constraints of your own.
 
@@ -72,44 +73,24 @@ class CPTreeClassifier(TreeClassifier):
     [3]
     """
 
-    def __init__(
-        self,
-        max_depth: int = 3,
-        *,
-        min_samples_leaf: float = 1,
-        add_constraints: Callable[[Any, Any], object] | None = None,
-        complete: bool = False,
-        use_search: bool = True,
-        max_thresholds: int | str | None = "auto",
-        time_limit: float | None = 600,
-        backend: str = "auto",
-        n_jobs: int | None = 1,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.add_constraints = add_constraints
-        self.complete = complete
-        self.use_search = use_search
-        self.max_thresholds = max_thresholds
-        self.time_limit = time_limit
-        self.backend = backend
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    max_depth: int = 3
+    _: KW_ONLY
+    min_samples_leaf: float = 1
+    add_constraints: Callable[[Any, Any], object] | None = None
+    complete: bool = False
+    use_search: bool = True
+    max_thresholds: int | str | None = "auto"
+    time_limit: float | None = 600
+    backend: str = "auto"
+    n_jobs: int | None = 1
+    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the best tree that meets the constraints.
 
         On Ctrl-C the best tree so far is kept, if there is one, with the status "interrupted", and
         KeyboardInterrupt is raised. On an error an earlier fit is left as it was.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            A pandas, polars or Arrow table; a NumPy, CuPy or SciPy sparse array; or a list of
-            rows. Columns may hold numbers, booleans, text, categories, times and missing values.
-        y : array-like of shape (n_samples,)
-            Labels of any type, matched to the rows by position.
+        `X` and `y` are as for `OptimalTreeClassifier.fit`.
 
         Raises
         ------
@@ -118,24 +99,17 @@ class CPTreeClassifier(TreeClassifier):
         NoTreeFoundError
             If the time ran out before one was found.
         """
-        if not (_is_integer(self.max_depth) and 0 <= self.max_depth <= MAX_DEPTH):
-            raise _wrong("max_depth", self.max_depth, f"an integer from 0 to {MAX_DEPTH}")
-        settings = search_settings(self)
-        for name in ("complete", "use_search"):
-            if not isinstance(value := getattr(self, name), bool | np.bool_):
-                raise _wrong(name, value, "True or False")
+        depth, settings = _depth(self, MAX_DEPTH), search_settings(self)
         if not (self.add_constraints is None or callable(self.add_constraints)):
             expected = "a function of (model, variables), or None"
             raise _wrong("add_constraints", self.add_constraints, expected)
         options = Options(
-            int(self.max_depth), bool(self.complete), bool(self.use_search), self.add_constraints
+            depth, _flag(self, "complete"), _flag(self, "use_search"), self.add_constraints
         )
         X, table = open_rows(X)
         tree, result = solve(
             X, table, y, settings.wanted(table.shape[0]), options, settings.options
         )
-        self._adopt(tree, result)
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
+        self._finish(tree, result)
         warn_if_unproven(result, self.time_limit)
         return self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.classifier import OptimalTreeClassifier
 from gpuodt.estimators.fitting.base import TreeClassifier
 from gpuodt.estimators.fitting.client import SharesClient
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import explain, warn
 from gpuodt.estimators.fitting.folds import Folds, Rows, Trial
 from gpuodt.estimators.fitting.parameters import read_settings
@@ -30,6 +31,7 @@ class _NoScore(ValueError):
     """The scorer judged none of the folds."""
 
 
+@with_parameters
 class OptimalTreeClassifierCV(SharesClient, TreeClassifier):
     """An optimal tree whose depth and number of leaves are chosen by cross-validation.
 
@@ -71,48 +73,26 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         whole fit: it is "optimal" only if every depth was tried and every fold's trees were proven.
     """
 
-    def __init__(
-        self,
-        max_depth: int | None = 3,
-        *,
-        cv: Any = 5,
-        scoring: Any = None,
-        objective: Any = "error",
-        class_weight: Any = None,
-        cost_matrix: Any = None,
-        min_samples_leaf: float = 1,
-        max_leaf_nodes: int | None = None,
-        split_penalty: float = 0,
-        max_thresholds: int | str | None = "auto",
-        constraints: Sequence[Any] | None = None,
-        strategy: str = "auto",
-        time_limit: float | None = 600,
-        memory_limit: int | str = "auto",
-        backend: str = "auto",
-        devices: Sequence[int] | None = None,
-        n_jobs: int | None = None,
-        client: Any = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.max_depth = max_depth
-        self.cv = cv
-        self.scoring = scoring
-        self.objective = objective
-        self.class_weight = class_weight
-        self.cost_matrix = cost_matrix
-        self.min_samples_leaf = min_samples_leaf
-        self.max_leaf_nodes = max_leaf_nodes
-        self.split_penalty = split_penalty
-        self.max_thresholds = max_thresholds
-        self.constraints = constraints
-        self.strategy = strategy
-        self.time_limit = time_limit
-        self.memory_limit = memory_limit
-        self.backend = backend
-        self.devices = devices
-        self.n_jobs = n_jobs
-        self.client = client
-        self.verbose = verbose
+    max_depth: int | None = 3
+    _: KW_ONLY
+    cv: Any = 5
+    scoring: Any = None
+    objective: Any = "error"
+    class_weight: Any = None
+    cost_matrix: Any = None
+    min_samples_leaf: float = 1
+    max_leaf_nodes: int | None = None
+    split_penalty: float = 0
+    max_thresholds: int | str | None = "auto"
+    constraints: Sequence[Any] | None = None
+    strategy: str = "auto"
+    time_limit: float | None = 600
+    memory_limit: int | str = "auto"
+    backend: str = "auto"
+    devices: Sequence[int] | None = None
+    n_jobs: int | None = None
+    client: Any = None
+    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Choose the depth and size, then fit.

@@ -5,20 +5,19 @@ from __future__ import annotations
 import math
 import os
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from gpuodt.backends import compiling
-from gpuodt.data.labels import read_labels
 from gpuodt.estimators.classifier import OptimalTreeClassifier
+from gpuodt.estimators.fitting.base import TableEstimator, accuracy
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
-from gpuodt.estimators.fitting.inputs import read_weights
 from gpuodt.estimators.fitting.parameters import (
     Settings,
     _choice,
@@ -43,7 +42,8 @@ _OWN_PARAMETERS = ("method", "max_estimators", "regularization", "min_weight_fra
 _LEAST_REGULARIZATION = 1e-4  # of MDBoost: its gap's rounding grows with the inverse
 
 
-class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
+@with_parameters
+class OptimalForestClassifier(ClassifierMixin, TableEstimator):
     """The weighted vote of trees with the best margins, with a proof or a true gap.
 
     Trees are added by column generation, each from an exact search, until none can improve the
@@ -104,60 +104,29 @@ class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
     (True, 3, 1.0)
     """
 
-    # Tests put a fake clock on the instance.
-    _clock: Callable[[], float] = staticmethod(compiling.clock)
-
-    def __init__(
-        self,
-        max_depth: int | None = 3,
-        *,
-        method: str = "lpboost",
-        max_estimators: int | None = 100,
-        regularization: float | str = "auto",
-        class_weight: Any = None,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_leaf_nodes: int | None = None,
-        max_thresholds: int | str | None = "auto",
-        time_limit: float | None = 600,
-        memory_limit: int | str = "auto",
-        backend: str = "auto",
-        devices: Sequence[int] | None = None,
-        n_jobs: int | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.max_depth = max_depth
-        self.method = method
-        self.max_estimators = max_estimators
-        self.regularization = regularization
-        self.class_weight = class_weight
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.max_leaf_nodes = max_leaf_nodes
-        self.max_thresholds = max_thresholds
-        self.time_limit = time_limit
-        self.memory_limit = memory_limit
-        self.backend = backend
-        self.devices = devices
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    max_depth: int | None = 3
+    _: KW_ONLY
+    method: str = "lpboost"
+    max_estimators: int | None = 100
+    regularization: float | str = "auto"
+    class_weight: Any = None
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_leaf_nodes: int | None = None
+    max_thresholds: int | str | None = "auto"
+    time_limit: float | None = 600
+    memory_limit: int | str = "auto"
+    backend: str = "auto"
+    devices: Sequence[int] | None = None
+    n_jobs: int | None = None
+    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Generate trees, and weigh them.
 
         On Ctrl-C, once there is a tree, the best forest so far is kept, with the status
         "interrupted", and KeyboardInterrupt is raised. On an error an earlier fit is left as it
-        was.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            A pandas, polars or Arrow table; a NumPy, CuPy or SciPy sparse array; or a list of
-            rows. Columns may hold numbers, booleans, text, categories, times and missing values.
-        y : array-like of shape (n_samples,)
-            Labels of any type, matched to the rows by position.
-        sample_weight : array-like of shape (n_samples,), optional
-            Numbers from 0. A row of weight 0 is left out.
+        was. The arguments are as for `OptimalTreeClassifier.fit`.
         """
         single = self._single_tree()
         settings = read_settings(single, self._clock, started=self._clock(), use="forest")
@@ -200,17 +169,7 @@ class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows that are predicted correctly, for labels of any type that fit takes."""
         predicted = self.predict_proba(X).argmax(axis=1)
-        classes, numbers = read_labels(y, len(predicted))
-        known = {label: number for number, label in enumerate(self.classes_)}
-        actual = np.array([known.get(label, -1) for label in classes])
-        given, fitted = classes[:1].tolist()[0], self.classes_[:1].tolist()[0]
-        if actual.max() < 0 and isinstance(given, str) != isinstance(fitted, str):
-            raise ValueError(
-                f"y holds labels such as {given!r}, but the forest predicts labels such as "
-                f"{fitted!r}. Give y the type that it had in fit."
-            )
-        weights = read_weights(sample_weight, len(predicted))
-        return float(np.average(predicted == actual[numbers], weights=weights))
+        return accuracy(self._trees()[0].by_class, predicted, y, sample_weight, "forest")
 
     def apply(self, X: Any) -> NDArray[np.intp]:
         """The leaf that each row reaches in each tree, of shape (n_samples, n_trees)."""
@@ -269,22 +228,14 @@ class OptimalForestClassifier(ClassifierMixin, BaseEstimator):
         for member, tree in zip(members, trees, strict=True):
             member._adopt(tree, _own_result(tree, result))
         self.estimators_, self.estimator_weights_, self.result_ = members, weights, result
-        self.classes_, self.n_features_in_ = members[0].classes_, members[0].n_features_in_
-        if trees[0].schema.named:
-            self.feature_names_in_ = members[0].feature_names_in_
-        else:
-            self.__dict__.pop("feature_names_in_", None)
+        self.classes_ = trees[0].classes
+        self._adopt_columns(trees[0].schema)
 
     def _state_to_json(self) -> dict[str, Any]:
         return storage.forest_to_json(self._trees(), self.estimator_weights_)
 
     def _state_from_json(self, fields: dict[str, Any], result: Result) -> None:
         self._adopt(*storage.forest_from_json(fields), result)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
-        return tags
 
 
 def _train(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from gpuodt.data.labels import read_labels
 from gpuodt.data.table import take_rows
 from gpuodt.estimators.classifier import OptimalTreeClassifier
 from gpuodt.estimators.fitting.base import TreeClassifier
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.inputs import read_weights
 from gpuodt.estimators.fitting.parameters import (
     Settings,
@@ -31,6 +33,7 @@ def search_settings(model: Any) -> Settings:
     return read_settings(SimpleNamespace(**parameters), model._clock, started)
 
 
+@with_parameters
 class GreedyTreeClassifier(TreeClassifier):
     """A tree grown best-first, for sizes at which nothing can be proven.
 
@@ -93,52 +96,27 @@ class GreedyTreeClassifier(TreeClassifier):
     [64, 4]
     """
 
-    def __init__(
-        self,
-        criterion: str | Callable[[Any], Any] = "gini",
-        *,
-        max_leaf_nodes: int | None = None,
-        max_depth: int | None = None,
-        lookahead: int = 1,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        target_error: float | None = None,
-        max_thresholds: int | str | None = "auto",
-        class_weight: Any = None,
-        time_limit: float | None = 600,
-        backend: str = "auto",
-        n_jobs: int | None = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.criterion = criterion
-        self.max_leaf_nodes = max_leaf_nodes
-        self.max_depth = max_depth
-        self.lookahead = lookahead
-        self.min_samples_leaf = min_samples_leaf
-        self.min_weight_fraction_leaf = min_weight_fraction_leaf
-        self.target_error = target_error
-        self.max_thresholds = max_thresholds
-        self.class_weight = class_weight
-        self.time_limit = time_limit
-        self.backend = backend
-        self.n_jobs = n_jobs
-        self.verbose = verbose
+    criterion: str | Callable[[Any], Any] = "gini"
+    _: KW_ONLY
+    max_leaf_nodes: int | None = None
+    max_depth: int | None = None
+    lookahead: int = 1
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    target_error: float | None = None
+    max_thresholds: int | str | None = "auto"
+    class_weight: Any = None
+    time_limit: float | None = 600
+    backend: str = "auto"
+    n_jobs: int | None = None
+    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree.
 
         On Ctrl-C the tree so far is kept, with the status "interrupted", and KeyboardInterrupt is
-        raised. On an error an earlier fit is left as it was.
-
-        Parameters
-        ----------
-        X : table of shape (n_samples, n_features)
-            A pandas, polars or Arrow table; a NumPy, CuPy or SciPy sparse array; or a list of
-            rows. Columns may hold numbers, booleans, text, categories, times and missing values.
-        y : array-like of shape (n_samples,)
-            Labels of any type, matched to the rows by position.
-        sample_weight : array-like of shape (n_samples,), optional
-            Rows of weight zero take no part.
+        raised. On an error an earlier fit is left as it was. The arguments are as for
+        `OptimalTreeClassifier.fit`.
         """
         settings = search_settings(self)
         options = self._options(settings)
@@ -154,9 +132,7 @@ class GreedyTreeClassifier(TreeClassifier):
         labels = weighed.labels._replace(numbers=task.numbers)
         problem = settings.for_rows(table.shape[0])
         tree, result = solve(X, table, labels, task.weights, problem, options, settings.options)
-        self._adopt(tree, result)
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
+        self._finish(tree, result)
         return self
 
     def _options(self, settings: Settings) -> Options:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
 from gpuodt.data.table import on_host
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.inputs import column_names, read_columns, read_weights
 from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.fitting.parameters import Settings
@@ -23,6 +23,7 @@ _TASKS = {"squared_error": SquaredTask, "absolute_error": AbsoluteTask}
 OBJECTIVES = tuple(_TASKS)
 
 
+@with_parameters
 class OptimalTreeRegressor(RegressorMixin, OptimalTree):
     """The regression tree with the least training error, with a proof or a true gap.
 
@@ -53,47 +54,11 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
     ([1.5, 9.0], 0.5)
     """
 
+    _: KW_ONLY
+    objective: Any = "squared_error"
+
     _outcome = Values
     _objective_parameters = ("objective",)
-
-    def __init__(
-        self,
-        max_depth: int | None = 3,
-        *,
-        objective: Any = "squared_error",
-        min_samples_leaf: float = 1,
-        max_leaf_nodes: int | None = None,
-        split_penalty: float = 0,
-        max_thresholds: int | str | None = "auto",
-        constraints: Sequence[Any] | None = None,
-        strategy: str = "auto",
-        time_limit: float | None = 600,
-        memory_limit: int | str = "auto",
-        checkpoint: str | os.PathLike[str] | None = None,
-        backend: str = "auto",
-        devices: Sequence[int] | None = None,
-        n_jobs: int | None = None,
-        client: Any = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        super().__init__(
-            max_depth,
-            min_samples_leaf=min_samples_leaf,
-            max_leaf_nodes=max_leaf_nodes,
-            split_penalty=split_penalty,
-            max_thresholds=max_thresholds,
-            constraints=constraints,
-            strategy=strategy,
-            time_limit=time_limit,
-            memory_limit=memory_limit,
-            checkpoint=checkpoint,
-            backend=backend,
-            devices=devices,
-            n_jobs=n_jobs,
-            client=client,
-            verbose=verbose,
-        )
-        self.objective = objective
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for the optimal tree, as `OptimalTreeClassifier.fit` does.

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from gpuodt import search
 from gpuodt.data.ranks import Ranks
 from gpuodt.estimators.fitting.base import TreeEstimator
 from gpuodt.estimators.fitting.client import SharesClient
+from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
 from gpuodt.estimators.fitting.obstacles import Use, has_constraints
 from gpuodt.estimators.fitting.parameters import Settings, read_settings
@@ -48,46 +49,29 @@ class _Memory(NamedTuple):
     tests: list[int]  # of the fitted tree
 
 
+@with_parameters
 class OptimalTree(SharesClient, TreeEstimator):
     """A subclass says how its targets become a `Training`, and inherits the search."""
 
-    _objective_parameters: ClassVar[tuple[str, ...]] = ()
-    _memory: _Memory | None = None
+    max_depth: int | None = 3
+    _: KW_ONLY
+    min_samples_leaf: float = 1
+    max_leaf_nodes: int | None = None
+    split_penalty: float = 0
+    max_thresholds: int | str | None = "auto"
+    constraints: Sequence[Any] | None = None
+    strategy: str = "auto"
+    time_limit: float | None = 600
+    memory_limit: int | str = "auto"
+    checkpoint: str | os.PathLike[str] | None = None
+    backend: str = "auto"
+    devices: Sequence[int] | None = None
+    n_jobs: int | None = None
+    client: Any = None
+    verbose: bool | str = "auto"
 
-    def __init__(
-        self,
-        max_depth: int | None = 3,
-        *,
-        min_samples_leaf: float = 1,
-        max_leaf_nodes: int | None = None,
-        split_penalty: float = 0,
-        max_thresholds: int | str | None = "auto",
-        constraints: Sequence[Any] | None = None,
-        strategy: str = "auto",
-        time_limit: float | None = 600,
-        memory_limit: int | str = "auto",
-        checkpoint: str | os.PathLike[str] | None = None,
-        backend: str = "auto",
-        devices: Sequence[int] | None = None,
-        n_jobs: int | None = None,
-        client: Any = None,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.max_leaf_nodes = max_leaf_nodes
-        self.split_penalty = split_penalty
-        self.max_thresholds = max_thresholds
-        self.constraints = constraints
-        self.strategy = strategy
-        self.time_limit = time_limit
-        self.memory_limit = memory_limit
-        self.checkpoint = checkpoint
-        self.backend = backend
-        self.devices = devices
-        self.n_jobs = n_jobs
-        self.client = client
-        self.verbose = verbose
+    _objective_parameters: ClassVar[tuple[str, ...]] = ()
+    _memory = cast("_Memory | None", None)  # an annotation would make it a parameter for mypy
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
         raise NotImplementedError

@@ -105,6 +105,16 @@ def read_settings(
     return Settings(problem, options, cuts, leaf if is_share else None, obstacle(model, use))
 
 
+def timed_options(model: Any) -> SearchOptions:
+    """The options of a method that shares only its time limit and progress line with the search."""
+    return SearchOptions(
+        time_limit=_seconds(model.time_limit),
+        verbose=_verbose(model.verbose),
+        started=model._clock(),
+        clock=model._clock,
+    )
+
+
 def refuse_unsaved(model: Any) -> None:
     """A loaded model predicts without the parameters that were code, but cannot be fitted."""
     for name, value in getattr(model, "__dict__", {}).items():
@@ -153,6 +163,18 @@ def _count(model: Any, name: str, least: int, others: str = "") -> int | None:
     if not (_is_integer(value) and value >= least):
         raise _wrong(name, value, f"{others}an integer from {least}, or None for no limit")
     return int(value)
+
+
+def _depth(model: Any, most: int) -> int:
+    if not (_is_integer(model.max_depth) and 0 <= model.max_depth <= most):
+        raise _wrong("max_depth", model.max_depth, f"an integer from 0 to {most}")
+    return int(model.max_depth)
+
+
+def _flag(model: Any, name: str) -> bool:
+    if not isinstance(value := getattr(model, name), bool | np.bool_):
+        raise _wrong(name, value, "True or False")
+    return bool(value)
 
 
 def _choice(model: Any, name: str, options: tuple[str, ...]) -> str:
