@@ -4,7 +4,10 @@
 those times out to more workers. The replay is a simulation: it starts tasks in their recorded
 order, one at a time at the measured cost of a task to the coordinator, and assumes that more
 workers would be given the same tasks and that none waits for another's answer. That cost is
-all the processor time of the fitting process and Dask's scheduler, idling included, per task.
+the processor time of the fitting process and Dask's scheduler, per task. An idle cluster also uses
+some, on watching itself. That part goes by the second and not by the task, so it is measured apart
+and slows the coordinator by its share. A second column charges it to the tasks, which understates
+the speed-up the more, the longer the recording took.
 """
 
 import heapq
@@ -28,7 +31,14 @@ def timed_fit(model, X, y):
     return time.perf_counter() - wall, time.process_time() - cpu
 
 
-def on_cluster(model, X, y):
+def idle_share(seconds=10):
+    """Of a core, for a cluster in this process that has nothing to do."""
+    before = time.process_time()
+    time.sleep(seconds)
+    return (time.process_time() - before) / seconds
+
+
+def on_cluster(model, X, y, idle):
     """The seconds of the fit and a record of it. Dask's own scheduler runs in this process."""
     tasks, moments, receive = {}, [], Link.receive
 
@@ -44,7 +54,8 @@ def on_cluster(model, X, y):
     began, ended = zip(*moments, strict=True)
     return seconds, {
         "tasks": [tasks[number] for number in sorted(tasks)],
-        "dispatch": coordinating / len(tasks),
+        "dispatch": (coordinating - idle * seconds) / (1 - idle) / len(tasks),
+        "dispatch_with_idling": coordinating / len(tasks),
         "serial": max(0.0, seconds - (max(ended) - min(began))),
     }
 
@@ -62,12 +73,13 @@ def speed(options, report):
     with cluster, Client(cluster) as client:
         # Both workers load their kernels, as this process has.
         ours(5, client=client).fit(*generate(3000, 50))
+        idle = idle_share()
         for name in options.sets:
             X, y = load(options.data, name)
             alone = ours(options.depth, time_limit=options.limit)
             spread = ours(options.depth, time_limit=options.limit, client=client)
             one, _ = timed_fit(alone, X, y)
-            two, record = on_cluster(spread, X, y)
+            two, record = on_cluster(spread, X, y, idle)
             if not (alone.result_.optimal and spread.result_.optimal):
                 report.row(name, f"not proven in {options.limit:g} s", *[""] * 6)
                 continue
@@ -89,16 +101,19 @@ def speed(options, report):
     ]
 
 
-def makespan(record, workers):
+def makespan(record, workers, dispatch="dispatch"):
     free, now = [0.0] * workers, 0.0
     for seconds in record["tasks"]:
-        now += record["dispatch"]
+        now += record[dispatch]
         heapq.heapreplace(free, max(free[0], now) + seconds)
     return record["serial"] + max(free)
 
 
 def replay(options, report):
-    report.table("Set", "Workers", "Simulated s", "Simulated speed-up", "Efficiency", "Limited by")
+    report.table(
+        "Set", "Workers", "Simulated s", "Simulated speed-up", "Efficiency", "Limited by",
+        "Speed-up with idling charged to tasks",
+    )  # fmt: skip
     lines = []
     for name in options.sets:
         path = options.out / f"cluster-{name}.json"
@@ -118,6 +133,7 @@ def replay(options, report):
             report.row(
                 name, workers, f"{seconds:.2f}", f"{alone / seconds:.1f}",
                 f"{alone / seconds / workers:.0%}", max(floors, key=floors.get),
+                f"{alone / makespan(record, workers, 'dispatch_with_idling'):.1f}",
             )  # fmt: skip
         lines.append(
             f"Simulation for {name}: no number of workers passes a speed-up of "

@@ -65,6 +65,7 @@ class DaskExecutor:
         self._kernels: dict[str, tuple[str, str]] = {}  # by worker, with its back end
         self._n_tasks = self._n_cancelled = self._remote_subtrees = self._held = 0
         self._backlog = self._sent_work = 0.0  # work that is known to follow the batches; and sent
+        self._has_news = False  # since the last review
         self._began = self._review_due = time.monotonic()
 
     @property
@@ -128,13 +129,16 @@ class DaskExecutor:
 
     def collect(self) -> None:
         if self.local.batches:
+            self._has_news = True
             return self.local.collect()
         assert self._flights, "the search waits for nothing"
         if received := self._link.receive():
             self._land(*received)
-        else:
+            self._has_news = True
+        elif any(flight.frame for flight in self._flights.values()):
             self._link.recall(len(self._flights) < self._link.slots and not self._memory.is_crowded)
-        if (now := time.monotonic()) >= self._review_due:
+        if self._has_news and (now := time.monotonic()) >= self._review_due:
+            self._has_news = False
             self._review()
             self._review_due = now + max(_REVIEW_SECONDS, _REVIEW_PAUSE * (time.monotonic() - now))
         return None
