@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpuodt._version import __version__
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
+from gpuodt.estimators import registry as _registry
 
 if TYPE_CHECKING:
     from gpuodt.estimators.classifier import OptimalTreeClassifier
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from gpuodt.estimators.policy import OptimalPolicyTree
     from gpuodt.estimators.regressor import OptimalTreeRegressor
     from gpuodt.estimators.survival import OptimalSurvivalTree
-
-__version__ = "0.1.0"
 
 __all__ = [
     "CPTreeClassifier",
@@ -39,27 +39,13 @@ __all__ = [
     "load",
 ]
 
-# Loaded at first use: scikit-learn takes seconds to import, and `gpuodt --help` needs none of it.
-_HOMES = {
-    "CPTreeClassifier": "cp",
-    "ColumnGenerationTreeClassifier": "column_generation",
-    "ConstrainedTreeClustering": "constrained_clustering",
-    "GreedyTreeClassifier": "greedy",
-    "OptimalForestClassifier": "forest",
-    "OptimalPolicyTree": "policy",
-    "OptimalSurvivalTree": "survival",
-    "OptimalTreeClassifier": "classifier",
-    "OptimalTreeClassifierCV": "cv",
-    "OptimalTreeClustering": "clustering",
-    "OptimalTreeRegressor": "regressor",
-    "load": "persistence",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name == "load":
+        return import_module("gpuodt.estimators.persistence").load
+    if name not in _registry.MODULES:
         raise AttributeError(f"module 'gpuodt' has no attribute {name!r}")
-    return getattr(import_module(f"gpuodt.estimators.{_HOMES[name]}"), name)
+    return _registry.estimator_class(name)
 
 
 def __dir__() -> list[str]:

@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from gpuodt.cli.method import trees_of
 from gpuodt.cli.training import Data
+from gpuodt.data.conforming import read_rows
 from gpuodt.data.labels import read_labels
 from gpuodt.data.schema import Column, Schema, is_missing
 from gpuodt.estimators.fitting.inputs import read_weights
@@ -84,7 +85,7 @@ def _is_nominal(column: Column) -> bool:
 
 
 def _as_numbers(schema: Schema, X: Any) -> tuple[NDArray[np.float32], str]:
-    rows = schema.read(X, range(len(schema.columns)))
+    rows = read_rows(schema, X, range(len(schema.columns)))
     sizes = [len(each.levels) for each in schema.columns if _is_nominal(each)]
     most = max(sizes, default=0)
     while most > 1 and rows.n_rows * sum(min(size, most) for size in sizes) > _MAX_CELLS:

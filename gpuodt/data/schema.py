@@ -17,8 +17,7 @@ A date is its midnight.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -104,7 +103,7 @@ class Condition:
     missing: bool = False
 
     def holds(self, values: NDArray[Any]) -> NDArray[np.bool_]:
-        """The answers for encoded values: an array from `Schema.read`, or any rows of it."""
+        """The answers for encoded values: an array from `read_rows`, or any rows of it."""
         if self.operator == "is missing":
             return is_missing(values)
         if self.operator == "in":
@@ -132,11 +131,6 @@ class Condition:
         """Plain values that JSON can hold."""
         return asdict(self) | {"codes": list(self.codes)}
 
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Condition:
-        """The inverse of `to_dict`. It does not check the values."""
-        return replace(cls(**fields), codes=tuple(fields["codes"]))
-
 
 class Rows(NamedTuple):
     """Some columns of a table, encoded."""
@@ -155,27 +149,6 @@ class Schema:
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
-
-    def read(self, X: Any, wanted: Iterable[int], owner: str = "OptimalTreeClassifier") -> Rows:
-        """Check a table against the schema, and encode the `wanted` columns. No others are read.
-
-        As in scikit-learn, a table with names must have exactly the training names, in order,
-        and one without is matched by position. `owner` is the estimator that errors speak of.
-        """
-        from gpuodt.data.encoding import read_rows
-
-        return read_rows(self, X, wanted, owner)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain values that JSON can hold."""
-        columns = [asdict(column) | {"levels": list(column.levels)} for column in self.columns]
-        return {"columns": columns, "named": self.named}
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Schema:
-        """The inverse of `to_dict`. It does not check the values."""
-        columns = (Column(**each | {"levels": tuple(each["levels"])}) for each in fields["columns"])
-        return cls(tuple(columns), fields["named"])
 
 
 def is_missing(values: NDArray[Any]) -> NDArray[np.bool_]:

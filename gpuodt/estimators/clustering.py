@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClusterMixin
 
+from gpuodt.data.conforming import read_rows
 from gpuodt.data.table import Table, is_sparse, take_rows
 from gpuodt.estimators.fitting.inputs import check_values, read_weights
 from gpuodt.estimators.fitting.optimal import OptimalTree
@@ -67,7 +68,7 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         """The negated sum of squared distances from the rows to their centres, as for k-means."""
         leaves = self.apply(X)
         clusters, columns = _measured(self.tree_)
-        values = self.tree_.schema.read(X, columns, type(self).__name__).values
+        values = read_rows(self.tree_.schema, X, columns, type(self).__name__).values
         points = np.stack([values[column].astype(np.float64) for column in columns], axis=1)
         points = np.where(np.isnan(points), clusters.values[0], points)
         distances = np.square(points - clusters.values[leaves]).sum(axis=1)

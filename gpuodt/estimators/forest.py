@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpuodt.data.conforming import read_rows
 from gpuodt.estimators.classifier import OptimalTreeClassifier
 from gpuodt.estimators.fitting.base import TableEstimator, accuracy
 from gpuodt.estimators.fitting.constructor import with_parameters
@@ -36,7 +37,6 @@ from gpuodt.search.recount import rows_by_node
 from gpuodt.search.result import Result, Solution, Step
 from gpuodt.tree import Tree
 from gpuodt.tree.outcomes import Classes
-from gpuodt.tree.routing import route
 
 _OWN_PARAMETERS = ("method", "max_estimators", "regularization", "min_weight_fraction_leaf")
 _LEAST_REGULARIZATION = 1e-4  # of MDBoost: its gap's rounding grows with the inverse
@@ -175,8 +175,8 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         """The leaf that each row reaches in each tree, of shape (n_samples, n_trees)."""
         trees = self._trees()
         columns = sorted({column for tree in trees for column in tree.used_columns})
-        rows = trees[0].schema.read(X, columns, type(self).__name__)
-        return np.array([route(tree, rows) for tree in trees]).T
+        rows = read_rows(trees[0].schema, X, columns, type(self).__name__)
+        return np.array([tree.route(rows) for tree in trees]).T
 
     @property
     def feature_importances_(self) -> NDArray[np.float64]:

@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-import gpuodt
 from gpuodt.data.files import replace_atomically
 from gpuodt.estimators.recording import parameter_from_json, parameter_to_json
+from gpuodt.estimators.registry import MODULES, estimator_class
 from gpuodt.search.result import Result, Step
 from gpuodt.tree.document import needs_version_3, tree_from_json, tree_to_json
 from gpuodt.tree.fields import field, require
@@ -25,7 +25,6 @@ from gpuodt.tree.fields import field, require
 FORMAT = "gpuodt-model"
 VERSION = 3
 
-_ESTIMATORS = {name for name, home in gpuodt._HOMES.items() if home != "persistence"}
 _NUMBER = (int, float)
 _RESULT_FIELDS: dict[str, tuple[type, ...]] = {
     "objective": _NUMBER,
@@ -52,7 +51,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     result |= {"lower_bound": _or_null(result["lower_bound"]), "history": history}
     has_nulls = result["lower_bound"] is None or any(None in step for step in history)
     chosen = getattr(estimator, "best_estimator_", estimator)
-    kind = next(c.__name__ for c in type(chosen).__mro__ if c.__name__ in _ESTIMATORS)
+    kind = next(c.__name__ for c in type(chosen).__mro__ if c.__name__ in MODULES)
     parameters = chosen.get_params(deep=False)
     if parameters.get("time_limit") == math.inf:
         parameters["time_limit"] = None  # which means the same, and JSON has no infinity
@@ -121,7 +120,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{name} is in model format {version}, and this gpuodt reads up to {VERSION}. "
             "Upgrade gpuodt."
         )
-    if isinstance(kind, str) and kind not in _ESTIMATORS:
+    if isinstance(kind, str) and kind not in MODULES:
         raise ValueError(f"{name} holds a {kind!r}, which this gpuodt lacks. Upgrade gpuodt.")
     try:
         return _restore(document)
@@ -132,7 +131,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _restore(document: dict[str, Any]) -> Any:
     if field(document, "version", int) < 1:
         raise ValueError("there is no such version")
-    model = getattr(gpuodt, field(document, "estimator", str))()
+    model = estimator_class(field(document, "estimator", str))()
     # Parameters only record how the tree was found, so those of a later release can be left out.
     parameters = field(document, "parameters", dict)
     known = parameters.keys() & model.get_params(deep=False)

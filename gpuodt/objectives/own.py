@@ -43,9 +43,10 @@ class Additive:
 
     def bind(self, y: Any, weights: Reals | None, guide: Guide) -> OwnObjective:
         """The objective on one table. `guide` is what the cuts are chosen to predict."""
-        from gpuodt.objectives.own_losses import OwnSums
+        from gpuodt.objectives.own_losses import Functions, OwnSums
 
-        return OwnSums(self, y, weights, guide)
+        functions = Functions(self.cost, self.predict, self.nonnegative)
+        return OwnSums(functions, self.statistics, y, weights, guide)
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,6 @@ class RowFunction:
 
     def bind(self, y: Any, weights: Reals | None, guide: Guide) -> OwnObjective:
         """The objective on one table. `guide` is what the cuts are chosen to predict."""
-        from gpuodt.objectives.own_losses import OwnRows
+        from gpuodt.objectives.own_losses import Functions, OwnRows
 
-        return OwnRows(self, weights, guide)
+        return OwnRows(Functions(self.cost, self.predict, self.nonnegative), weights, guide)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,6 @@ from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.guide import Guide
 from gpuodt.objectives.by_rows import NO_CHECKPOINT, REFERENCE_BITS, ROUNDING_PRICE, ByRows
 from gpuodt.objectives.leaves import IN_PYTHON, Reals
-from gpuodt.objectives.own import Additive, RowFunction
 from gpuodt.objectives.protocol import Leaves, Objective
 from gpuodt.objectives.sums import MAX_INPUTS, ROWS, SUM_BITS, Sums, by_stored_row, scale_to
 
@@ -33,8 +33,16 @@ class TicksTooFine(Exception):
     """A cost fell out of range. The objective has made its ticks coarser: search again."""
 
 
+class Functions(NamedTuple):
+    """What the user gave, as `Additive` and `RowFunction` describe it."""
+
+    cost: Callable[[Any], Any]
+    predict: Callable[[Any], Any] | None
+    nonnegative: bool
+
+
 class OwnObjective(Objective):
-    def __init__(self, own: Additive | RowFunction, guide: Guide) -> None:
+    def __init__(self, own: Functions, guide: Guide) -> None:
         for name in ("cost", "predict") if own.predict is not None else ("cost",):
             if not callable(getattr(own, name)):
                 raise ValueError(f"The objective's {name!r} must be a function.")
@@ -143,9 +151,11 @@ class OwnSums(OwnObjective):
     leaf_seconds = 3e-8
     _is_wide = False  # whether plain sums of the statistics would lose digits that matter
 
-    def __init__(self, own: Additive, y: Any, weights: Reals | None, guide: Guide) -> None:
+    def __init__(
+        self, own: Functions, statistics: Any, y: Any, weights: Reals | None, guide: Guide
+    ) -> None:
         super().__init__(own, guide)
-        given = np.asarray(own.statistics(y) if callable(own.statistics) else own.statistics)
+        given = np.asarray(statistics(y) if callable(statistics) else statistics)
         if given.ndim not in (1, 2) or len(given) != len(y) or not given.size:
             raise ValueError(
                 f"The objective's statistics have shape {given.shape}, but must have one row for "
@@ -223,7 +233,7 @@ def _small_size(values: Reals) -> float:
 class OwnRows(OwnObjective):
     leaf_seconds = 1e-5
 
-    def __init__(self, own: RowFunction, weights: Reals | None, guide: Guide) -> None:
+    def __init__(self, own: Functions, weights: Reals | None, guide: Guide) -> None:
         super().__init__(own, guide)
         if weights is not None:
             raise ValueError(

@@ -126,9 +126,18 @@ class Result:
 
     def plot_history(self, ax: Axes | None = None) -> Axes:
         """Draw the best objective and the lower bound against time."""
-        from gpuodt.search.plots import plot_history
+        import matplotlib.pyplot as plt
 
-        return plot_history(self, ax)
+        ax = ax or plt.subplots(layout="constrained")[1]
+        seconds, objective, lower_bound = zip(*self.history, strict=True)
+        ax.step(seconds, objective, where="post", marker=".", label="best tree")
+        ax.step(seconds, lower_bound, where="post", label="lower bound")
+        ax.fill_between(seconds, lower_bound, objective, step="post", color="0.92", label="gap")
+        if seconds[-1] > 30 * seconds[0] > 0:
+            ax.set_xscale("log")
+        ax.set(xlabel="seconds", ylabel="objective", title=f"Search status: {self.status}")
+        ax.legend()
+        return ax
 
 
 def chosen_tests(result: Result) -> str:

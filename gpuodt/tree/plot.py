@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from gpuodt.tree.captions import Caption, captions
 from gpuodt.tree.palette import class_colours, tint
 from gpuodt.tree.structure import Tree
-from gpuodt.tree.wording import Caption, captions, wrapped
+from gpuodt.tree.wording import wrapped
 
 _MAX_ENDS, _MAX_LEVELS = 256, 40
 _LINE_CHARACTERS, _MAX_LINES = 28, 6

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gpuodt.data.schema import Condition, Schema
+from gpuodt.data.conforming import read_rows
+from gpuodt.data.schema import Condition, Rows, Schema
 from gpuodt.tree.outcomes import Classes, Outcome
 from gpuodt.tree.routing import route
 
@@ -129,7 +130,11 @@ class Tree:
 
     def apply(self, X: Any, owner: str = "OptimalTreeClassifier") -> NDArray[np.intp]:
         """The leaf that each row reaches. `owner` is the estimator that errors speak of."""
-        return route(self, self.schema.read(X, self.used_columns, owner))
+        return self.route(read_rows(self.schema, X, self.used_columns, owner))
+
+    def route(self, rows: Rows) -> NDArray[np.intp]:
+        """The same, for rows that are encoded already."""
+        return route(self.conditions, self.children, self.rows, rows)
 
     def paths(self, leaves: NDArray[np.intp]) -> csr_matrix:
         """[len(leaves), nodes]: ones for the nodes from the root down to each given leaf."""

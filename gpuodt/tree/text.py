@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import html
 
+from gpuodt.tree.captions import captions
 from gpuodt.tree.palette import class_colours, tint
 from gpuodt.tree.structure import Tree
-from gpuodt.tree.wording import captions, wrapped
+from gpuodt.tree.wording import wrapped
 
 _DOT_LINE = 40  # characters
 _HTML_NODES = 255

@@ -1,7 +1,6 @@
 """Every library's tables and labels are read alike, and bad ones get a clear error."""
 
 import datetime as dt
-import json
 import tracemalloc
 from decimal import Decimal
 
@@ -12,8 +11,8 @@ from scipy import sparse
 
 from gpuodt import OptimalTreeClassifier
 from gpuodt.data import binary
+from gpuodt.data.conforming import read_rows
 from gpuodt.data.labels import read_labels
-from gpuodt.data.schema import Condition, Schema
 
 DAYS = [dt.date(2024, 1, 1), dt.date(2024, 1, 9), None, dt.date(2024, 3, 1), dt.date(2024, 1, 2)]
 NOONS = [day and dt.datetime(day.year, day.month, day.day, 12) for day in DAYS]
@@ -145,15 +144,9 @@ def test_bits_are_packed_without_a_full_size_temporary():
 
 def test_prediction_reads_only_the_used_columns_in_place():
     X = np.random.default_rng(0).normal(size=(9, 3))
-    rows = fit(X, X[:, 1] > 0).tree_.schema.read(X, [1])
+    rows = read_rows(fit(X, X[:, 1] > 0).tree_.schema, X, [1])
     assert list(rows.values) == [1]
     assert np.shares_memory(rows.values[1], X)
-
-
-def test_schemas_and_conditions_survive_json():
-    model = fit(pd.DataFrame({"a": ["x", None, "y", "z"], "t": NOONS[:4]}), [0, 1, 1, 0])
-    for kind, value in ((Schema, model.tree_.schema), (Condition, model.tree_.conditions[0])):
-        assert kind.from_dict(json.loads(json.dumps(value.to_dict()))) == value
 
 
 @pytest.mark.parametrize(

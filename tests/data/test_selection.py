@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from gpuodt.data import features, selection
+from gpuodt.data.conforming import read_rows
 from gpuodt.data.effort import auto_size
 from gpuodt.data.prepare import prepare
 from gpuodt.data.schema import Condition
@@ -83,7 +84,7 @@ def test_each_condition_means_what_its_bits_say(max_thresholds, monkeypatch):
     monkeypatch.setattr(features, "_CHUNK_ROWS", 64)
     X, y = mixed_table(300)
     data = prepared(X, y, max_thresholds=max_thresholds)
-    values = data.schema.read(X, range(X.shape[1])).values
+    values = read_rows(data.schema, X, range(X.shape[1])).values
     of_class_1 = slice(data.bits.segment_start[1], None)
     for column, test in zip(data.bits.columns[1:], data.bits.source, strict=False):
         condition, negated = data.condition(test)
@@ -137,7 +138,7 @@ def test_many_levels_get_the_subset_that_matters():
     level = rng.integers(0, 200, 4000)
     X, y = level.astype(str)[:, None], level % 7 < 3
     data = prepared(X, y, max_depth=1)
-    values = data.schema.read(X, [0]).values[0]
+    values = read_rows(data.schema, X, [0]).values[0]
     assert any((condition.holds(values) == y).all() for condition in conditions(data))
 
 

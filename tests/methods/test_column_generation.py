@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import gpuodt
 from gpuodt import ColumnGenerationTreeClassifier
+from gpuodt.data.conforming import read_rows
 from gpuodt.data.schema import Condition
 from gpuodt.methods.column_generation import CUTS, candidates, problem
 from gpuodt.methods.column_generation.cart import Sampler, full_cart
@@ -48,7 +49,7 @@ def raw(seed, n_rows=60):
 def answers(model, X):
     """For each node and candidate, the rows that go left."""
     schema = model.tree_.schema
-    values = schema.read(X, range(len(schema.columns))).values
+    values = read_rows(schema, X, range(len(schema.columns))).values
     lists = [map(Condition.from_dict, each) for each in model.result_.candidates]
     return [[each.holds(values[each.column]) for each in conditions] for conditions in lists]
 

@@ -302,7 +302,8 @@ def test_a_client_that_vanishes_leaves_nothing(client):
 
 def test_another_version_is_refused(client, answers):
     def pretend(version):
-        client.run(lambda: setattr(sys.modules["gpuodt"], "__version__", version))
+        for module in ("gpuodt", "gpuodt._version"):
+            client.run(lambda name: setattr(sys.modules[name], "__version__", version), module)
 
     tree(client=client).fit(X, Y)
     answers.clear()

@@ -12,7 +12,8 @@ from matplotlib import pyplot
 
 from gpuodt import OptimalTreeClassifier
 from gpuodt.data.schema import Column, Condition, Schema
-from gpuodt.tree.wording import captions, question
+from gpuodt.tree.captions import captions
+from gpuodt.tree.wording import question
 from tests.fixtures.trees import NASTY, chain_model, grow, mixed_model, numeric_model
 
 

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.dates import date2num
 
+from gpuodt.data.conforming import read_rows
 from gpuodt.data.schema import DAY_ONE
 from gpuodt.methods.linked_clustering.links import read_pairs
 from gpuodt.methods.linked_clustering.points import Ints
@@ -40,7 +41,7 @@ def scatter(
 ) -> None:
     owner = "ConstrainedTreeClustering"
     labels = tree.predictions[tree.apply(X, owner)]
-    values = tree.schema.read(X, columns, owner).values
+    values = read_rows(tree.schema, X, columns, owner).values
     places = np.column_stack(
         [_numbers(values[column]) for column in columns] + [np.arange(len(labels))]
     )[:, :2]

@@ -21,7 +21,7 @@ from distributed import Client
 from distributed.comm import CommClosedError, resolve_address
 from distributed.deploy import Cluster
 
-import gpuodt
+from gpuodt import _version
 from gpuodt.backends.protocol import BackendError
 from gpuodt.search.executors.dask import plugins
 from gpuodt.search.executors.dask.tasks import Failure, Notice, Report, Task
@@ -75,7 +75,7 @@ class Link:
 
     def submit(self, task: Task) -> int:
         number = self._issued
-        arguments = self._name, gpuodt.__version__, number, task
+        arguments = self._name, _version.__version__, number, task
         try:
             # With no grouping by time, Dask runs the tasks of all fits in the order that they came.
             future = self._client.submit(
@@ -179,8 +179,8 @@ class Link:
         versions = await client.run(probe, on_error="ignore")
         versions[self._address] = await client.run_on_scheduler(probe)
         for where, version in versions.items():
-            if version != gpuodt.__version__:
-                return plugins.mismatch(where, version, gpuodt.__version__)
+            if version != _version.__version__:
+                return plugins.mismatch(where, version, _version.__version__)
         if self._closed:
             return None
         self._installed = True

@@ -8,11 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from distributed import SchedulerPlugin, WorkerPlugin, get_worker
 
-import gpuodt
+from gpuodt import _version
 from gpuodt.backends.protocol import BackendError, Cancelled
 from gpuodt.search.executors.dask.tasks import Failure, Notice, Report, Task
 from gpuodt.search.executors.dask.worker import Searcher
@@ -58,8 +59,8 @@ class Janitor(SchedulerPlugin):
 
 def perform(name: str, version: str, number: int, task: Task) -> Report | Failure:
     worker: Any = get_worker()
-    if version != gpuodt.__version__:
-        return Failure(BackendError(mismatch(worker.address, gpuodt.__version__, version)))
+    if version != _version.__version__:
+        return Failure(BackendError(mismatch(worker.address, _version.__version__, version)))
     if (resident := worker.plugins.get(name)) is None:
         return Failure(Cancelled())
     outcome: Report | Failure = resident.searcher.perform(number, task)
@@ -80,7 +81,7 @@ def version_probe() -> Callable[[], str | None]:
 
     def version() -> str | None:
         try:
-            import gpuodt as installed
+            installed = import_module("gpuodt")  # of any release
         except ImportError:
             return None
         return installed.__version__
