@@ -6,6 +6,8 @@ validation:
   omitted_files: warn
   anchors: warn
   unrecognized_links: warn
+markdown_extensions:
+  - def_list
 plugins:
   - search
   - mkdocstrings:
@@ -26,34 +28,43 @@ nav:
   - index.md
   - Start:
       - tutorial.md
+      - search.md
       - methods.md
       - moving.md
   - Use:
       - estimators.md
       - data.md
+      - thresholds.md
       - trees.md
       - cli.md
-      - thresholds.md
-      - gpu.md
-      - cluster.md
-  - What to optimise:
+  - Ask for more:
       - objectives.md
-      - metrics.md
       - own-objective.md
       - constraints.md
       - queries.md
+  - Search longer:
+      - long-searches.md
+      - gpu.md
+      - cluster.md
   - Other methods:
-      - forests.md
       - top-down.md
+      - forests.md
       - column-generation.md
       - constraint-programming.md
       - linked-clustering.md
   - Reference:
-      - search.md
-      - performance.md
+      - glossary.md
+      - combinations.md
       - api.md
+      - performance.md
+      - papers.md
+  - For maintainers:
+      - architecture.md
+      - bounds.md
+      - kernels.md
+      - candidates.md
+      - precision.md
+      - inside-methods.md
       - model-format.md
       - checkpoint-format.md
-      - architecture.md
       - contributing.md
-      - papers.md

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from pathlib import Path
 
 import matplotlib
 import pytest
@@ -32,9 +31,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 def test_top_down():
     names = examples("top-down.md")
-    gaps = [ours - best for ours, best in zip(names["greedy"], names["optimal"], strict=True)]
-    assert min(gaps) == 0 < max(gaps)
-    assert Path("errors-by-size.png").exists()
+    assert (names["plain"].get_n_leaves(), names["ahead"].get_n_leaves()) == (64, 4)
 
 
 def test_column_generation():

@@ -1,4 +1,4 @@
-"""The examples in the pages on trees, the model file and the command line run as shown."""
+"""The examples in the pages on trees, objectives and the command line run as shown."""
 
 import re
 import shlex
@@ -20,13 +20,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", ["trees.md", "model-format.md"])
-def test_python_examples(page, tmp_path, monkeypatch, capsys):
+def test_the_exports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
-    exec("\n".join(blocks(page, "python")), {})
+    exec("\n".join(blocks("trees.md", "python")), {})
     pyplot.close("all")
-    assert capsys.readouterr().out.strip() == "".join(blocks(page, "text")).strip()
+    assert capsys.readouterr().out.strip() == "".join(blocks("trees.md", "text")).strip()
     assert list(tmp_path.iterdir())
 
 
