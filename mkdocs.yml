@@ -54,7 +54,6 @@ nav:
       - linked-clustering.md
   - Reference:
       - glossary.md
-      - combinations.md
       - api.md
       - performance.md
       - papers.md
