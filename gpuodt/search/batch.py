@@ -100,8 +100,9 @@ class Batch(ABC):
 
     def absorb(self, job: Any, result: Any, cache: Cache) -> None:
         """Take in the result of the next part."""
+        answers = self._read(job, result, cache)
         self.roots_done = job.last
-        self.deliver(self._read(job, result, cache), cache)
+        self.deliver(answers, cache)
 
     def deliver(self, answers: list[Answer], cache: Cache) -> None:
         for answer in answers:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
+from types import FrameType
 from typing import Any, TypeVar
 
+from gpuodt.backends import compiling
 from gpuodt.backends.protocol import Stop
 from gpuodt.search.options import SearchOptions
 from gpuodt.search.progress import Progress, Standing
@@ -61,6 +66,8 @@ class Budget:
         self.work = 0  # what the progress line counts: subtrees, paths or splits
         self.standing: Callable[[], Standing | None] = self._last_step  # for the progress line
         self.chore: Callable[[float], None] | None = None  # done at each poll, given the seconds
+        self.is_torn = False  # the work was stopped in the middle of a step
+        self._deferred: Callable[[], object] | None = None
 
     def seconds(self) -> float:
         return self._options.clock() - self._options.started
@@ -83,12 +90,43 @@ class Budget:
         finally:
             self.time_limit = before
 
+    @contextmanager
+    def deferring_ctrl_c(self) -> Iterator[None]:
+        """Have Ctrl-C wait for the next `poll`, since only there is a search whole enough to save.
+
+        A second one acts at once, and sets `is_torn`.
+        """
+        act = signal.getsignal(signal.SIGINT)
+        if not callable(act) or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def defer(number: int, frame: FrameType | None) -> None:
+            if self._deferred:
+                self._deferred, self.is_torn = None, True
+                act(number, frame)
+            self._deferred = partial(act, number, None)
+
+        signal.signal(signal.SIGINT, defer)
+        try:
+            with compiling.heeding(self.heed_ctrl_c):
+                yield
+        finally:
+            signal.signal(signal.SIGINT, act)
+            self.heed_ctrl_c()
+
+    def heed_ctrl_c(self) -> None:
+        if act := self._deferred:
+            self._deferred = None
+            act()
+
     def record(self, objective: float, bound: float) -> None:
         if not self.history or self.history[-1][1:] != (objective, bound):
             self.history.append(Step(self.seconds(), float(objective), float(bound)))
 
     def poll(self) -> None:
         self.stop.check()
+        self.heed_ctrl_c()
         if (seconds := self.seconds()) >= self.time_limit:
             raise OutOfTime
         if self.chore:

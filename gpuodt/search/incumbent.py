@@ -55,6 +55,7 @@ class Incumbent:
 
         def may_go_on() -> bool:
             nonlocal reserve
+            self._budget.heed_ctrl_c()
             seconds = self._budget.seconds()
             reserve = _RECOUNT_SHARE * (seconds - began)
             return seconds + reserve < latest

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from gpuodt.backends import compiling
@@ -52,24 +53,20 @@ class Run:
         status, tree = "optimal", None
         try:
             try:
-                with self._budget.until(time_limit):
-                    self._budget.chore = self._save_when_due if self._checkpoint else None
+                with self._budget.until(time_limit), self._saving():
                     self._stages.start()
                     self.driver.executor.connect()
                     self._stages.prove()
                     assert self.incumbent.is_proven
                     self._save()
                     tree, may_idle = self._stages.pick()
-                    if may_idle:
+                if may_idle:
+                    with self._budget.until(time_limit):
                         ties.drop_idle_splits(self._space, tree, self._budget.poll)
             except OutOfTime:
                 status = "time_limit"
             except KeyboardInterrupt:
                 status, self.is_interrupted = "interrupted", True
-            finally:
-                self._budget.chore = None
-                if tree is None:
-                    self._save()
             counted = self._finish(tree)
         except BackendError as error:
             warnings.warn(f"{error} The best tree so far is kept.", RuntimeWarning, stacklevel=2)
@@ -101,6 +98,23 @@ class Run:
         elif batches and batches[0].requests[0].node is root:
             share = batches[0].share(0, batches[0].roots_done)
         return Standing(*self.incumbent.history[-1][1:], share, self.driver.executor.subtrees)
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        """Save at intervals, and at each stop that comes between two steps."""
+        if not self._checkpoint:
+            yield
+            return
+        with self._budget.deferring_ctrl_c():
+            self._budget.chore = self._save_when_due
+            try:
+                yield
+            except (OutOfTime, KeyboardInterrupt, BackendError):
+                if not self._budget.is_torn:
+                    self._save()
+                raise
+            finally:
+                self._budget.chore = None
 
     def _save_when_due(self, seconds: float) -> None:
         if self._checkpoint and self._checkpoint.is_due(seconds):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import signal
@@ -9,8 +10,11 @@ import numpy as np
 import pytest
 
 from gpuodt.search import Interrupted, Problem, SearchOptions, solve
+from gpuodt.search.frames.binary.batch import BinaryBatch
 from gpuodt.search.frames.binary.strategies import STRATEGIES
+from gpuodt.search.frames.thresholds.recurrence import Recurrence
 from tests import FIXTURES
+from tests.search.test_thresholds_spread import noise, ranked
 from tests.support import naive
 from tests.support.clock import FakeClock
 from tests.support.problems import bitsets, check_optimal, hard_problem
@@ -80,6 +84,9 @@ KILLED = """
 import os, signal, sys
 from gpuodt.search import Problem
 from tests.support.clock import FakeClock
+from tests.search.test_thresholds_spread import noise, ranked
+from gpuodt.search.frames.binary.batch import BinaryBatch
+from gpuodt.search.frames.thresholds.recurrence import Recurrence
 from tests.support.problems import bitsets
 from tests.search.test_checkpoint import run, table
 
@@ -178,3 +185,35 @@ def test_a_failed_save_leaves_the_old_file_and_keeps_the_tree(tmp_path, monkeypa
     with pytest.warns(RuntimeWarning, match="No space left"):
         assert run(bitsets(*table()), Problem(6), path).result.optimal
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [FIXTURE.read_bytes()]
+
+
+def ctrl_c_inside(monkeypatch, owner, name, at_call, presses):
+    """A real SIGINT on entry to a method, which is in the middle of a step."""
+    method, calls = getattr(owner, name), itertools.count(1)
+
+    def interrupted(*arguments):
+        for _ in range(presses if next(calls) == at_call else 0):
+            signal.raise_signal(signal.SIGINT)
+        return method(*arguments)
+
+    monkeypatch.setattr(owner, name, interrupted)
+
+
+@pytest.mark.parametrize("presses", [1, 2])
+@pytest.mark.parametrize("kind", ["binary", "thresholds"])
+def test_ctrl_c_in_the_middle_of_a_step_saves_nothing_false(kind, presses, tmp_path, tiny_batches):
+    if kind == "binary":
+        data, depth, place = bitsets(*table(200, 12)), 4, (BinaryBatch, "_read")
+    else:
+        data, depth, place = ranked(*noise(40, 2)), 3, (Recurrence, "probe")
+    whole, handler = run(data, Problem(depth), None), signal.getsignal(signal.SIGINT)
+    for at_call in range(1, 7):
+        path = tmp_path / str(at_call)
+        with pytest.MonkeyPatch.context() as patch:
+            ctrl_c_inside(patch, *place, at_call, presses)
+            with pytest.raises(Interrupted):
+                run(data, Problem(depth), path)
+        assert path.exists() == (presses == 1)
+        resumed = run(data, Problem(depth), path)
+        assert naive.as_tuples(resumed.nodes) == naive.as_tuples(whole.nodes)
+    assert signal.getsignal(signal.SIGINT) is handler

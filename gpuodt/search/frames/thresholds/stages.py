@@ -60,12 +60,11 @@ class ThresholdStages:
                 if incumbent.is_proven or limit in incumbent.passes:
                     continue
                 before = incumbent.best.upper
-                incumbent.passes[limit] = self._search(
-                    root.within(limit), before
-                ).bounds.entry.lower
+                found, _ = self._search(root.within(limit), before)
                 if incumbent.best.upper < before or limit == 1:
                     self._polish(3)
                     self._coarsen()
+                incumbent.passes[limit] = found.entry.lower
         for depth in range(3, _DEEPEST_POLISH + 1):
             self._polish(depth)
 
@@ -74,6 +73,8 @@ class ThresholdStages:
             bound = self._incumbent.best.upper + 1
             solved = self._search(self._root, bound, ties=True)
             self._top = None if self._ends_as_found() else _branch(solved, bound)
+            if solved.frame:  # so that a checkpoint holds the finished proof
+                self._driver.saved.frames[self._root.key] = solved.frame.save()
 
     def pick(self) -> tuple[plan.Places, bool]:
         best = self._incumbent.best
