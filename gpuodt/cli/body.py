@@ -31,9 +31,9 @@ def take_body(db: duckdb.DuckDBPyConnection, header_row: int, width: int) -> tup
     db.execute("DROP TABLE cells")
     if width == 1 and db.execute("FROM body WHERE c0 ISNULL LIMIT 1").fetchone():
         warnings.warn("A blank line is read as a row whose value is missing.", stacklevel=1)
-    n_gaps = max(last, last_cell or 0) - header_row - n_rows
+    n_empty_rows = max(last, last_cell or 0) - header_row - n_rows
     n_rows -= n_headers
-    return n_rows - (n_rows > 2 and _drop_totals(db)), n_gaps
+    return n_rows - (n_rows > 2 and _drop_totals(db)), n_empty_rows
 
 
 def _drop_headers(db: duckdb.DuckDBPyConnection, header_row: int, width: int) -> int:

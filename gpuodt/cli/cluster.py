@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,7 +15,9 @@ import typer
 from gpuodt.cli import fit_options as of_fit
 from gpuodt.cli import options
 from gpuodt.cli.console import INTERRUPTED, note, plain_messages
-from gpuodt.cli.outputs import check_outputs, picture_path
+from gpuodt.cli.groups import with_groups
+from gpuodt.cli.method import fit_model
+from gpuodt.cli.outputs import check_outputs, deliver, picture_path, save_figure
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ _OWN_TERMS = {
 }
 
 
+@with_groups
 def cluster(
     table: Annotated[Path, typer.Argument(help=options.FORMATS)],
     links: Annotated[
@@ -41,7 +44,7 @@ def cluster(
     clusters: Annotated[int, typer.Option(help="How many; none is left empty.", min=1)] = 2,
     objective: Annotated[
         Literal["pareto", "diameter", "split"],
-        typer.Option(help="Narrow clusters, wide gaps between them, or both."),
+        typer.Option(help="Narrow clusters, clusters far apart, or both."),
     ] = "pareto",
     epsilon: Annotated[
         float, typer.Option(help="The tolerance, where each column runs from 0 to 100.", min=0)
@@ -67,28 +70,17 @@ def cluster(
     time_limit: of_fit.TimeLimit = "600",
     ignore: of_fit.Ignore = None,
     keep: of_fit.Keep = None,
-    header: options.Header = None,
-    delimiter: options.Delimiter = None,
-    encoding: options.Encoding = "utf-8",
-    skip: options.Skip = 0,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    thousands: options.Thousands = None,
-    date_format: options.DateFormat = None,
-    missing: options.Missing = None,
+    *,
+    layout: options.Layout,
+    notation: options.Notation,
 ) -> None:
     """Find the best clusters that honour must-links and cannot-links, and that a tree explains."""
     if wcnf and (out or plot or as_json):
         raise typer.BadParameter("--wcnf solves nothing, so it takes no --out, --plot or --json.")
-    layout = options.Layout(delimiter, encoding, skip, sheet, header)
-    notation = options.Notation(decimal, thousands, date_format or (), missing or ())
     with plain_messages():
-        from sklearn.exceptions import ConvergenceWarning
-
         from gpuodt.cli.link_files import read_links, read_rows
         from gpuodt.estimators.constrained_clustering import ConstrainedTreeClustering
 
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the report tells of a missing proof
         check_outputs([out, plot, wcnf], [table, links])
         rows = read_rows(table, id_column, count_from, ignore or (), layout, notation, keep or ())
         pairs = read_links(links, rows, layout) if links else {}
@@ -101,19 +93,9 @@ def cluster(
                 given: dict[str, Any] = pairs
                 note(f"Wrote {model.write_wcnf(wcnf, rows.X, **given):,} clauses to {wcnf}.")
                 return
-            try:
-                model.fit(rows.X, **pairs)
-            except KeyboardInterrupt:
-                if not hasattr(model, "tree_"):
-                    raise
-        # Each output is tried whatever became of the last. Callbacks run last to first.
-        with ExitStack() as outputs:
-            if plot:
-                outputs.callback(_save_plot, model, rows, pairs, plot)
-            outputs.callback(_print, model, pairs, as_json)
-            if out:
-                model.save(out)
-                note(f"Saved the model to {out}.")
+            fit_model(model, rows.X, **pairs)
+        draw = partial(_save_plot, model, rows, pairs)
+        deliver(model, out, partial(_print, model, pairs, as_json), plot, draw)
     if model.result_.status == "interrupted":
         raise typer.Exit(INTERRUPTED)
 
@@ -157,9 +139,6 @@ def _print(model: Any, pairs: dict[str, Any], as_json: bool) -> None:
 def _save_plot(model: Any, rows: Rows, pairs: dict[str, Any], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from gpuodt.data.files import replace_atomically
-
     figure = Figure((8, 5.5), layout="constrained")  # not pyplot's, which would look for a display
     model.plot_clusters(rows.X, **pairs, ax=figure.subplots())
-    with replace_atomically(path) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=150)
+    save_figure(figure, path)

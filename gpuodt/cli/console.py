@@ -11,26 +11,21 @@ from typing import Any
 
 import typer
 
+from gpuodt.cli.method import RENAMED
+
 BAD_INPUT = 1  # 2 is typer's, for a malformed command
 DEVICE_FAILED = 3
 INTERRUPTED = 130
 
+_NAMED_ALIKE = (
+    *("split_penalty", "max_thresholds", "time_limit", "memory_limit", "target_error"),
+    *("add_constraints", "class_weight", "cost_matrix"),
+)
+# By parameter. One without an underscore, such as method, is also a plain word in messages.
 _OPTIONS = {
-    "max_depth": "--depth",
-    "min_samples_leaf": "--min-leaf",
-    "max_leaf_nodes": "--max-leaves",
-    "split_penalty": "--split-penalty",
-    "max_thresholds": "--max-thresholds",
-    "time_limit": "--time-limit",
-    "memory_limit": "--memory-limit",
-    "n_jobs": "--jobs",
-    "max_estimators": "--max-trees",
-    "random_state": "--seed",
-    "target_error": "--target-error",
-    "add_constraints": "--add-constraints",
-    "sample_weight": "--weights",
-    "class_weight": "--class-weight",
-    "cost_matrix": "--cost-matrix",
+    parameter: f"--{option.replace('_', '-')}"
+    for option, parameter in (RENAMED | {name: name for name in _NAMED_ALIKE}).items()
+    if "_" in parameter
 }
 _PARAMETER = re.compile(rf"(?<![\w'(/\\])({'|'.join(_OPTIONS)})(?![\w'])(=?)")
 

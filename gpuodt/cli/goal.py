@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import csv
-import os
 import re
 import runpy
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 import gpuodt
+from gpuodt.cli.costs import classes_of, inline_costs, read_class_weight, read_cost_file
+from gpuodt.cli.fit_options import panel
 from gpuodt.cli.method import METHODS
-from gpuodt.cli.names import find, listed
+from gpuodt.cli.names import listed
 
 # Each task's estimator, and the fields of `Goal` that it takes besides `weights`.
 _TASKS = {
@@ -26,6 +25,7 @@ _TASKS = {
     "policy": ("OptimalPolicyTree", "reward"),
     "survival": ("OptimalSurvivalTree", "time event"),
 }
+_option = panel("What to learn")
 _OWN = re.compile(r"(.+\.py):(\w+)")
 
 
@@ -33,17 +33,38 @@ _OWN = re.compile(r"(.+\.py):(\w+)")
 class Goal:
     """The fields are named as their options are."""
 
-    task: str
-    target: Sequence[str] = ()
-    reward: Sequence[str] = ()
-    time: str | None = None
-    event: str | None = None
-    weights: str | None = None
-    objective: str | None = None
-    class_weight: Sequence[str] = ()
-    cost_matrix: str | None = None
-    method: str = "optimal"
-    add_constraints: str | None = None
+    task: Annotated[
+        Literal["classification", "regression", "clustering", "policy", "survival"],
+        _option("The kind of tree."),
+    ] = "classification"
+    method: Annotated[
+        Literal["optimal", "greedy", "column-generation", "cp", "forest"],
+        _option("How to learn it. All but optimal are for classification."),
+    ] = "optimal"
+    target: Annotated[
+        Sequence[str], _option("The column to predict. Repeatable for regression.", "COLUMN")
+    ] = ()
+    reward: Annotated[
+        Sequence[str], _option("For a policy: what one action earns. Repeatable.", "COLUMN")
+    ] = ()
+    time: Annotated[
+        str | None, _option("For survival: the time of event or censoring.", "COLUMN")
+    ] = None
+    event: Annotated[
+        str | None, _option("For survival: 1 or true if the event was seen.", "COLUMN")
+    ] = None
+    weights: Annotated[str | None, _option("The weight of each row.", "COLUMN")] = None
+    objective: Annotated[
+        str | None,
+        _option("Such as balanced_accuracy, f1, mcc or absolute_error; or FILE.py:NAME.", "NAME"),
+    ] = None
+    class_weight: Annotated[
+        Sequence[str], _option("A class's weight, or balanced. Repeatable.", "CLASS=WEIGHT")
+    ] = ()
+    cost_matrix: Annotated[
+        str | None, _option("A row for each true class, as '0,1;5,0' or in a CSV file.", "COSTS")
+    ] = None
+    add_constraints: str | None = None  # its option is among those of its method
 
     def __post_init__(self) -> None:
         if self.method != "optimal" and self.task != "classification":
@@ -72,7 +93,7 @@ class Goal:
     def files(self) -> list[Path]:
         """Those that the options name."""
         code = [_OWN.fullmatch(text or "") for text in (self.objective, self.add_constraints)]
-        costs = self.cost_matrix if self.cost_matrix and not _inline(self.cost_matrix) else None
+        costs = None if inline_costs(self.cost_matrix or "") else self.cost_matrix
         return [Path(name) for name in (*(own[1] for own in code if own), costs) if name]
 
     @property
@@ -81,17 +102,13 @@ class Goal:
 
     def estimator(self, y: Any, **search: Any) -> Any:
         """`y` has the classes that the options name."""
-        from sklearn.exceptions import ConvergenceWarning
-
-        # The report tells of a missing proof. `plain_messages` takes this filter away again.
-        warnings.simplefilter("ignore", ConvergenceWarning)
         if self.objective:
             search["objective"] = self._objective(self.objective)
         if self.class_weight:
-            search["class_weight"] = _class_weight(self.class_weight, _classes(y))
+            search["class_weight"] = read_class_weight(self.class_weight, classes_of(y))
         if self.cost_matrix:
-            costs = _inline(self.cost_matrix) or _cost_file(Path(self.cost_matrix), _classes(y))
-            search["cost_matrix"] = costs
+            text = self.cost_matrix
+            search["cost_matrix"] = inline_costs(text) or read_cost_file(Path(text), classes_of(y))
         if self.add_constraints:
             search["add_constraints"] = _defined(*self.add_constraints.rsplit(":", 1))
         return self.estimator_class(**search)
@@ -118,64 +135,3 @@ def _defined(path: str, name: str) -> Any:
     if name not in defined:
         raise ValueError(f"{path} defines no {name!r}.")
     return defined[name]
-
-
-def _classes(y: Any) -> dict[str, Any]:
-    """The labels by their spelling."""
-    return {str(label): label for label in y.drop_duplicates().tolist()}
-
-
-def _class(name: str, classes: dict[str, Any]) -> Any:
-    return classes[find(name, list(classes), "label")]
-
-
-def _number(text: str, where: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise ValueError(f"{text!r} in {where} is not a number.") from None
-
-
-def _class_weight(given: Sequence[str], classes: dict[str, Any]) -> Any:
-    if list(given) == ["balanced"]:
-        return "balanced"
-    weights = {}
-    for each in given:
-        name, equals, weight = each.rpartition("=")
-        if not equals:
-            raise ValueError(f"--class-weight takes CLASS=WEIGHT, or balanced alone; not {each!r}.")
-        if (label := _class(name, classes)) in weights:
-            raise ValueError(f"--class-weight names {name!r} twice.")
-        weights[label] = _number(weight, "--class-weight")
-    return weights
-
-
-def _inline(text: str) -> list[list[float]] | None:
-    """The costs, unless the text is the name of a file."""
-    if ";" not in text or os.path.isfile(text):
-        return None
-    rows = [row.split(",") for row in text.strip("; ").split(";")]
-    if len(set(map(len, rows))) > 1:
-        raise ValueError("The rows of --cost-matrix differ in length.")
-    return [[_number(cost, "--cost-matrix") for cost in row] for row in rows]
-
-
-def _cost_file(path: Path, classes: dict[str, Any]) -> dict[Any, dict[Any, float]]:
-    """The predicted classes are in the header, and the true ones in the first column."""
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as stream:
-            rows = [row for row in csv.reader(stream) if any(row)]
-    except (csv.Error, UnicodeError) as error:
-        raise ValueError(f"{path} is not a CSV file in UTF-8: {error}.") from error
-    if {len(rows), *map(len, rows)} != {len(classes) + 1}:
-        raise ValueError(
-            f"{path} needs a header with the predicted classes after one spare cell, and a row "
-            f"for each true class that begins with its name. The classes are {listed([*classes])}."
-        )
-    predicted = [_class(name, classes) for name in rows[0][1:]]
-    return {
-        _class(true, classes): {
-            label: _number(cost, str(path)) for label, cost in zip(predicted, costs, strict=True)
-        }
-        for true, *costs in rows[1:]
-    }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ import pandas as pd
 
 from gpuodt.cli.columns import Choices, read_features
 from gpuodt.cli.names import find, listed
+from gpuodt.cli.opening import open_table
 from gpuodt.cli.options import Layout, Notation
-from gpuodt.cli.tables import open_table
 from gpuodt.data.notation import folded, tidy
 
 _HEADER = ("first", "second", "link")
@@ -57,8 +57,10 @@ def read_rows(
         if id_column is not None:
             taken.append(name := table.find(id_column))
             ids = _checked_ids(_texts(table.text(name)), name)
-        elif table.n_gaps:
-            warnings.warn(f"Empty rows get no number: {table.n_gaps:,} in {path}.", stacklevel=1)
+        elif table.n_empty_rows:
+            warnings.warn(
+                f"Empty rows get no number: {table.n_empty_rows:,} in {path}.", stacklevel=1
+            )
         X = read_features(table, path, Choices(ignore, keep), taken, "left to cluster by")
     return Rows(X, ids, first_number)
 
@@ -89,7 +91,7 @@ def _kind(word: str) -> str | None:
 
 def read_links(path: Path, rows: Rows, layout: Layout) -> dict[str, list[tuple[int, int]]]:
     """The arguments for `fit`. Of the table's layout, only the encoding applies to this file."""
-    own = replace(Layout(), encoding=layout.encoding, header=True)
+    own = Layout(encoding=layout.encoding, header=True)
     with open_table(path, _HEADER, own, Notation()) as table:
         names = table.names
         if set(_HEADER) <= set(map(folded, names)):

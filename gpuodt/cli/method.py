@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,53 +19,52 @@ METHODS = {
     "forest": "OptimalForestClassifier",
 }
 
-# The options whose values go to an estimator as they are, and the parameter that each sets.
-PARAMETERS = {
+# The options that have another name than the parameter that they set.
+RENAMED = {
     "depth": "max_depth",
     "min_leaf": "min_samples_leaf",
     "max_leaves": "max_leaf_nodes",
-    "split_penalty": "split_penalty",
-    "max_thresholds": "max_thresholds",
-    "strategy": "strategy",
-    "time_limit": "time_limit",
-    "memory_limit": "memory_limit",
-    "checkpoint": "checkpoint",
-    "backend": "backend",
-    "devices": "devices",
     "jobs": "n_jobs",
     "scheduler": "client",
-    "criterion": "criterion",
-    "lookahead": "lookahead",
-    "target_error": "target_error",
-    "cuts": "cuts",
-    "pricing": "pricing",
     "seed": "random_state",
-    "complete": "complete",
     "search": "use_search",
     "boosting": "method",
     "max_trees": "max_estimators",
-    "regularization": "regularization",
+    "weights": "sample_weight",
 }
-# These are read by `Goal` first.
-_OF_GOAL = {name: name for name in ("objective", "class_weight", "cost_matrix", "add_constraints")}
-_ALL = PARAMETERS | _OF_GOAL | {"weights": "sample_weight"}
 
 
 def _takes(estimator: Any, option: str) -> bool:
     calls = estimator, estimator.fit
-    return any(_ALL[option] in inspect.signature(call).parameters for call in calls)
+    name = RENAMED.get(option, option)
+    return any(name in inspect.signature(call).parameters for call in calls)
 
 
 def refuse_foreign(estimator: Any, method: str, given: Iterable[str]) -> None:
     """An option is never ignored in silence."""
     for option in given:
-        if option in _ALL and not _takes(estimator, option):
+        if not _takes(estimator, option):
             every = {"optimal": "OptimalTreeClassifier"} | METHODS
             takers = [each for each, name in every.items() if _takes(getattr(gpuodt, name), option)]
             spelt = "--search/--no-search" if option == "search" else f"--{option}"
             raise typer.BadParameter(
                 f"{spelt.replace('_', '-')} goes with --method {' or '.join(takers)}, not {method}."
             )
+
+
+def fit_model(model: Any, *data: Any, **more: Any) -> bool:
+    """Whether Ctrl-C ended the search, and left a tree."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    # The report tells of a missing proof. `plain_messages` takes this filter away again.
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    try:
+        model.fit(*data, **more)
+    except KeyboardInterrupt:
+        if not hasattr(model, "result_"):
+            raise
+        return True
+    return False
 
 
 def is_forest(model: Any) -> bool:

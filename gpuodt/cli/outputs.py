@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import typer
+
+from gpuodt.cli.console import note
+from gpuodt.data.files import replace_atomically
 
 _PICTURES = (".png", ".svg", ".pdf")
 _DPI, _MAX_PIXELS = 150, 16_000
@@ -43,15 +47,35 @@ def picture_path(path: Path | None) -> Path | None:
     return path
 
 
+def deliver(
+    model: Any,
+    out: Path | None,
+    report: Callable[[], None],
+    plot: Path | None,
+    draw: Callable[[Path], None],
+) -> None:
+    """Save, report and draw. Each is tried whatever became of the last, so a fault loses one."""
+    with ExitStack() as outputs:  # its callbacks run last to first
+        if plot:
+            outputs.callback(draw, plot)
+        outputs.callback(report)
+        if out:
+            model.save(out)
+            note(f"Saved the model to {out}.")
+
+
 def save_plot(model: Any, path: Path, max_depth: int | None = None) -> None:
     from matplotlib.figure import Figure
 
-    from gpuodt.data.files import replace_atomically
     from gpuodt.search.result import claim
     from gpuodt.tree.plot import plot
 
     figure = Figure()  # not pyplot's, which would look for a display
     plot(model.tree_, max_depth=max_depth, figure=figure, footnote=claim(model.result_))
+    save_figure(figure, path)
+
+
+def save_figure(figure: Any, path: Path) -> None:
     dpi = min(_DPI, _MAX_PIXELS / max(figure.get_size_inches()))
     with replace_atomically(path) as temporary:
         figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=dpi)

@@ -16,6 +16,7 @@ import typer
 
 from gpuodt.cli import options
 from gpuodt.cli.console import note, plain_messages
+from gpuodt.cli.groups import with_groups
 from gpuodt.cli.method import is_forest, trees_of
 from gpuodt.cli.names import listed
 from gpuodt.cli.outputs import check_outputs
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _FORMULA = re.compile(r"(?![+-]\d*\.?\d*\Z)(\s*[=+\-@]|[\t\r])")
 
 
+@with_groups
 def predict(
     model: Annotated[Path, typer.Argument(help="A file from `gpuodt fit --out`.")],
     table: Annotated[Path, typer.Argument(help=options.FORMATS)],
@@ -41,19 +43,11 @@ def predict(
         bool,
         typer.Option("--details", help="Add the leaf's centre, mean rewards or median survival."),
     ] = False,
-    header: options.Header = None,
-    delimiter: options.Delimiter = None,
-    encoding: options.Encoding = "utf-8",
-    skip: options.Skip = 0,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    thousands: options.Thousands = None,
-    date_format: options.DateFormat = None,
-    missing: options.Missing = None,
+    *,
+    layout: options.Layout,
+    notation: options.Notation,
 ) -> None:
     """Write a saved model's prediction for each row of a table, as CSV."""
-    layout = options.Layout(delimiter, encoding, skip, sheet, header)
-    notation = options.Notation(decimal, thousands, date_format or (), missing or ())
     with plain_messages():
         from gpuodt.data.files import replace_atomically
         from gpuodt.estimators.persistence import load
@@ -87,13 +81,15 @@ def _read(
     import numpy as np
     import pandas as pd
 
-    from gpuodt.cli.tables import open_table
+    from gpuodt.cli.opening import open_table
 
     schema = trees[0].schema
     with open_table(path, schema.names, layout, notation) as table:
         by_position = _goes_by_position(table, path, schema)
-        if table.n_gaps:
-            warnings.warn(f"Empty rows get no prediction: {table.n_gaps:,} here.", stacklevel=1)
+        if table.n_empty_rows:
+            warnings.warn(
+                f"Empty rows get no prediction: {table.n_empty_rows:,} here.", stacklevel=1
+            )
 
         columns = dict.fromkeys(schema.names, np.broadcast_to(np.nan, table.n_rows))
         used = sorted({column for tree in trees for column in tree.used_columns})

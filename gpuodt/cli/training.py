@@ -43,7 +43,7 @@ def load_example(name: str, task: str) -> Data:
 def load_table(
     path: Path, goal: Goal, choices: Choices, layout: Layout, notation: Notation
 ) -> Data:
-    from gpuodt.cli.tables import open_table
+    from gpuodt.cli.opening import open_table
 
     with open_table(path, goal.columns, layout, notation) as table:
         if table.target and not goal.target and goal.task in ("classification", "regression"):
@@ -62,7 +62,7 @@ def load_table(
         features = read_features(table, path, choices, taken)
         as_text = set(map(table.find, choices.text))
         y = _read_target(table, goal, as_text)
-        weights = _numbers(table, goal.weights, "weight", least=0) if goal.weights else None
+        weights = _numbers(table, goal.weights, "weight", minimum=0) if goal.weights else None
     return Data(features, y, weights)
 
 
@@ -84,7 +84,7 @@ def _read_target(table: ParquetTable | TextTable, goal: Goal, as_text: set[str])
     if goal.event and goal.time:
         events = _numbers(table, goal.event, "event")
         _refuse(events, ~events.isin([0, 1]), "event", "It must be 1 or true, or else 0 or false")
-        return np.stack([events, _numbers(table, goal.time, "time", least=0)], axis=1)
+        return np.stack([events, _numbers(table, goal.time, "time", minimum=0)], axis=1)
     part = "reward" if goal.reward else "target"
     columns = [_numbers(table, name, part) for name in goal.reward or goal.target]
     return pd.concat(columns, axis=1) if columns else None
@@ -107,7 +107,7 @@ def _checked_labels(labels: pd.Series, target: str) -> pd.Series:
 
 
 def _numbers(
-    table: ParquetTable | TextTable, name: str, part: str, least: float = -np.inf
+    table: ParquetTable | TextTable, name: str, part: str, minimum: float = -np.inf
 ) -> pd.Series:
     name = table.find(name)
     column = table.numbers(name, f"The {part}").rename(name)
@@ -120,7 +120,7 @@ def _numbers(
         raise ValueError(f"The {part} {name!r} holds times. Give it as a number, such as of days.")
     numbers = pd.to_numeric(column.astype(object), errors="coerce").astype(np.float64)
     _refuse(column, ~np.isfinite(numbers), part, "It must be a finite number")
-    _refuse(numbers, numbers < least, part, "It must not be negative")
+    _refuse(numbers, numbers < minimum, part, "It must not be negative")
     return numbers
 
 

@@ -136,8 +136,8 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         """The best tree for every tolerance of the first fairness constraint.
 
         That constraint's own tolerance and penalty play no part. With a `step`, the front may lack
-        a tree whose gap is less than that much below the gap of one as good. The other arguments
-        are as for `size_frontier`.
+        a tree whose disparity is less than that much below that of one as good. The other
+        arguments are as for `size_frontier`.
         """
         from gpuodt.estimators.sets.fronts import fairness_front
 

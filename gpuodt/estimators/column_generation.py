@@ -67,18 +67,12 @@ class ColumnGenerationTreeClassifier(TreeClassifier):
 
     Attributes
     ----------
-    tree_ : Tree
-        The fitted tree.
     result_ : Result
         Its `objective`, and a `lower_bound` that is 0 until exact pricing has closed. It also has
         `lp_bound`, `cart_objective`, `candidates`, and the counts `n_subsamples`, `n_iterations`,
         `n_paths`, `n_cuts` and `n_generated_cuts`.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    n_features_in_ : int
-        The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        The column names, if `X` had any.
+    tree_, classes_, n_features_in_, feature_names_in_
+        As for `OptimalTreeClassifier`.
 
     Examples
     --------

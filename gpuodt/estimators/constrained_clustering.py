@@ -71,10 +71,8 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
         Its `objective` and `lower_bound` count distance classes. It also has `verdict` ("optimal"
         or "feasible"), `diameter`, `split`, `epsilon`, `guarantee`, `n_distance_classes`,
         `n_variables` and `n_clauses`.
-    n_features_in_ : int
-        The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        The column names, if `X` had any.
+    n_features_in_, feature_names_in_
+        As for `OptimalTreeClassifier`.
 
     Examples
     --------

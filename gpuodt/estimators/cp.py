@@ -27,7 +27,7 @@ class CPTreeClassifier(TreeClassifier):
     max_depth : int, default=3
         From 0, which is one leaf, to 8.
     min_samples_leaf : int or float, default=1
-        The least rows in a leaf, or a fraction of all rows.
+        The fewest rows in a leaf, or a fraction of all rows.
     add_constraints : callable or None, default=None
         `add_constraints(model, variables)` posts constraints on OR-Tools' `CpModel`.
         docs/constraint-programming.md lists the variables. Leaves may then predict a minority.
@@ -50,17 +50,11 @@ class CPTreeClassifier(TreeClassifier):
 
     Attributes
     ----------
-    tree_ : Tree
-        The fitted tree.
     result_ : Result
         Its `objective` and `lower_bound`. It also has `search_objective` and `search_bound`, which
         ignore the constraints, and CP-SAT's `n_variables`, `n_constraints` and `n_conflicts`.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    n_features_in_ : int
-        The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        The column names, if `X` had any.
+    tree_, classes_, n_features_in_, feature_names_in_
+        As for `OptimalTreeClassifier`.
 
     Examples
     --------

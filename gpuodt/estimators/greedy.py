@@ -54,7 +54,7 @@ class GreedyTreeClassifier(TreeClassifier):
         Above 1, each split is chosen again by the exact best subtree of that depth. The tree never
         ends with more training errors than with 1.
     min_samples_leaf : int or float, default=1
-        The least rows in a leaf, or a fraction of all rows.
+        The fewest rows in a leaf, or a fraction of all rows.
     min_weight_fraction_leaf : float, default=0
         The least share of the training weight in a leaf, up to 0.5.
     target_error : float or None, default=None
@@ -75,17 +75,11 @@ class GreedyTreeClassifier(TreeClassifier):
 
     Attributes
     ----------
-    tree_ : Tree
-        The fitted tree.
     result_ : Result
         Its `objective`, with the status "heuristic". It also has `errors` and `impurities` for 1,
         2, 3, ... leaves, and the `gains` of the steps between them.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    n_features_in_ : int
-        The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        The column names, if `X` had any.
+    tree_, classes_, n_features_in_, feature_names_in_
+        As for `OptimalTreeClassifier`.
 
     Examples
     --------

@@ -209,7 +209,7 @@ def test_ctrl_c_inside_a_query(fit, monkeypatch):
     def interrupted(*arguments):
         raise RuntimeError("Query interrupted")
 
-    monkeypatch.setattr("gpuodt.cli.tables.load_delimited", interrupted)
+    monkeypatch.setattr("gpuodt.cli.opening.load_delimited", interrupted)
     assert fit(CLEAN).exit_code == 130
 
 

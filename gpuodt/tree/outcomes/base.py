@@ -95,12 +95,6 @@ def sizes_from_json(nodes: list[Any]) -> tuple[NDArray[np.int64], NDArray[np.flo
     return whole_numbers(nodes, "rows", 1), weights
 
 
-def decrease(
-    losses: NDArray[np.float64], splits: NDArray[np.intp], children: NDArray[np.intp]
-) -> NDArray[np.float64]:
-    return np.maximum(losses[splits] - losses[children].sum(axis=1), 0)
-
-
 def gauge(name: str, values: NDArray[np.float64], digits: int = _DIGITS) -> Shading:
     """A bar whose length places each node's value between the least and the greatest."""
     low, high = values.min(), values.max()

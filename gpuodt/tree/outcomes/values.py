@@ -12,15 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.tree.fields import field, reals, require, texts, vectors, whole_numbers
-from gpuodt.tree.outcomes.base import (
-    Outcome,
-    Shading,
-    decrease,
-    digits_for,
-    gauge,
-    rounded,
-    sizes_from_json,
-)
+from gpuodt.tree.outcomes.base import Outcome, Shading, digits_for, gauge, rounded, sizes_from_json
 from gpuodt.tree.wording import shown
 
 _MEASURES = ("squared_error", "absolute_error", "own")
@@ -48,7 +40,7 @@ class _Points(Outcome):
         return Shading([name], shares[:, None], np.zeros(len(shares), np.intp))
 
     def gains(self, splits: NDArray[np.intp], children: NDArray[np.intp]) -> NDArray[np.float64]:
-        return decrease(self.losses, splits, children)
+        return np.maximum(self.losses[splits] - self.losses[children].sum(axis=1), 0)
 
 
 @dataclass(frozen=True, eq=False)
