@@ -61,7 +61,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         state = {"tree": tree_to_json(estimator.tree_)}
         # A tree of plain class counts stays readable by the releases that know no other.
         version = 2 if "outcome" in state["tree"] or has_nulls else 1
-    if needs_version_3(*state.values()):
+    if any(needs_version_3(each.tree_) for each in getattr(estimator, "estimators_", [estimator])):
         version = 3
     document = {
         "format": FORMAT,

@@ -67,11 +67,10 @@ def _condition_to_json(condition: Condition) -> dict[str, Any]:
     return fields | {"missing": condition.missing}
 
 
-def needs_version_3(fields: dict[str, Any]) -> bool:
-    """Whether a reader of version 2 could not predict with this tree or forest as it was saved."""
-    nodes = [node for tree in fields.get("trees", [fields]) for node in tree["nodes"]]
-    thresholds = (node["if"].get("threshold") for node in nodes if "if" in node)
-    return any(each["kind"] == "time" or "spelling" in each for each in fields["columns"]) or any(
+def needs_version_3(tree: Tree) -> bool:
+    """Whether a reader of version 2 could not predict with this tree as it was saved."""
+    thresholds = (each.threshold for each in tree.conditions if each is not None)
+    return any(each.kind == "time" or each.spelling for each in tree.schema.columns) or any(
         isinstance(each, str) and len(each.partition(".")[2]) > 6 for each in thresholds
     )
 
