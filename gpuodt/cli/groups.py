@@ -12,7 +12,7 @@ from typing import Annotated, Any, get_origin
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the `Annotated` fields of each dataclass parameter in that parameter's place."""
     shown: list[inspect.Parameter] = []
-    groups = {}
+    groups: dict[str, tuple[Any, list[inspect.Parameter]]] = {}
     for name, each in inspect.signature(command, eval_str=True).parameters.items():
         if is_dataclass(each.annotation):
             fields = inspect.signature(each.annotation, eval_str=True).parameters.values()  # type: ignore[arg-type]
@@ -36,6 +36,6 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def _for_typer(field: inspect.Parameter) -> inspect.Parameter:
     if field.default == ():  # a repeatable option, which typer wants as a list or None
-        annotation = Annotated[list[str] | None, *field.annotation.__metadata__]  # type: ignore[name-defined]
+        annotation = Annotated[list[str] | None, *field.annotation.__metadata__]
         field = field.replace(annotation=annotation, default=None)
     return field.replace(kind=field.KEYWORD_ONLY)
