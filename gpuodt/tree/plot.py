@@ -25,7 +25,7 @@ _MAX_ENDS, _MAX_LEVELS = 256, 40
 _LINE_CHARACTERS, _MAX_LINES = 28, 6
 _POINTS, _SMALL_POINTS = 9.0, 7.5
 _LINE, _BAR, _PAD = 0.155, 0.07, 0.06
-_ROW_GAP, _LEVEL_GAP, _MARGIN = 0.09, 0.5, 0.12
+_ROW_SPACE, _LEVEL_SPACE, _MARGIN = 0.09, 0.5, 0.12
 _INK, _FAINT = "#1a1a1a", "#666666"
 
 
@@ -115,7 +115,7 @@ def _arrange(tree: Tree, boxes: dict[int, _Box]) -> tuple[float, float]:
         title = max(_width(line, _POINTS, is_leaf) for line in box.lines)
         needed = 1.04 * max(title, _width(detail, _SMALL_POINTS)) + 2 * _PAD
         widths[visit.depth] = max(widths[visit.depth], needed)
-    lefts = np.cumsum(widths + _LEVEL_GAP) - widths - _LEVEL_GAP
+    lefts = np.cumsum(widths + _LEVEL_SPACE) - widths - _LEVEL_SPACE
 
     # Each subtree gets a band of its own, as high as its children's bands or its root's box.
     below = {
@@ -124,7 +124,7 @@ def _arrange(tree: Tree, boxes: dict[int, _Box]) -> tuple[float, float]:
     }
     bands: dict[int, float] = {}
     for node in reversed(boxes):
-        bands[node] = max(boxes[node].height + _ROW_GAP, sum(bands[each] for each in below[node]))
+        bands[node] = max(boxes[node].height + _ROW_SPACE, sum(bands[each] for each in below[node]))
     tops = {0: 0.0}
     for node in boxes:
         top = tops[node] + (bands[node] - sum(bands[each] for each in below[node])) / 2
@@ -132,7 +132,7 @@ def _arrange(tree: Tree, boxes: dict[int, _Box]) -> tuple[float, float]:
             tops[child] = top
             top += bands[child]
     for node, box in reversed(boxes.items()):
-        depth, reach = box.caption.visit.depth, (box.height + _ROW_GAP) / 2
+        depth, reach = box.caption.visit.depth, (box.height + _ROW_SPACE) / 2
         wanted = sum(boxes[child].y for child in below[node]) / 2
         box.y = min(max(wanted, tops[node] + reach), tops[node] + bands[node] - reach)
         box.x, box.width = lefts[depth], widths[depth]
@@ -154,7 +154,7 @@ def _arrange_legend(
         places.append((x, y, name))
         widest = max(widest, x + length)
         x += length + 0.18
-    return places, widest, y + _LINE + _ROW_GAP
+    return places, widest, y + _LINE + _ROW_SPACE
 
 
 class _Pen:
@@ -207,7 +207,7 @@ def _draw_box(pen: _Pen, box: _Box, shares: np.ndarray, colours: list[str], own:
 
 def _draw_branch(pen: _Pen, parent: _Box, child: _Box) -> None:
     start = parent.x + parent.width
-    bend = start + 0.3 * _LEVEL_GAP
+    bend = start + 0.3 * _LEVEL_SPACE
     pen.strokes.append([(start, parent.y), (bend, parent.y), (bend, child.y), (child.x, child.y)])
     answer = "yes" if child.caption.visit.answer else "no"
     pen.write(bend + 0.07, child.y - 0.08, answer, _SMALL_POINTS, _FAINT)
