@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import heapq
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,17 +11,18 @@ from numpy.typing import NDArray
 
 from gpuodt.data.features import Test
 from gpuodt.data.gini import Node, Scan
+from gpuodt.data.grower import Grower
 from gpuodt.data.histograms import Histograms
 from gpuodt.data.screen import Screen
 
 # The work allowed for following ties: a scan counts one, and one more for so many table cells.
 _SPARE_SCANS = 512
-_CELLS_PER_SCAN = 100_000
+CELLS_PER_SCAN = 100_000
 _SCREENED = 24  # columns that get histograms at a node of a wide table
 # What a screen may still add up once time is out. It is a fraction of a second's work, and usually
 # finishes CART's first levels, without which nearly all of a wide table's columns would go unseen.
 _GRACE_CELLS = 2.0**25
-_LEAST_CELLS = 1 << 19  # that a node counts for
+_MIN_CELLS = 1 << 19  # that a node counts for
 
 
 class TooManySplits(Exception):
@@ -77,22 +76,24 @@ class Cart:
     def best_first(self, depth: int, subsets: bool, max_splits: int) -> frozenset[Test]:
         """The tests of CART with a budget of leaves: it splits the leaf that gains most."""
         self._subsets = subsets
-        tests: list[Test] = []
-        leaves: list[tuple[float, int, Test, NDArray[np.intp], int]] = []
-        age = itertools.count()
-        opened = [(self._rows, depth)]
-        while len(tests) < max_splits:
-            for rows, below in opened:
-                can_split = self._can_split(rows, below, self.bins.tallies.leaf(rows).is_pure)
-                if can_split and (scan := self._scan(rows, None)).best:
-                    heapq.heappush(leaves, (-scan.gain, next(age), scan.best[0], rows, below))
-            if not leaves:
-                break
-            _, _, test, rows, below = heapq.heappop(leaves)
-            tests.append(test)
-            yes = self._features[test.column].answers(test, rows)
-            opened = [(rows[yes], below - 1), (rows[~yes], below - 1)]
+
+        def best_split(leaf: tuple[NDArray[np.intp], int]) -> tuple[float, Test] | None:
+            rows, below = leaf
+            can_split = self._can_split(rows, below, self.bins.tallies.leaf(rows).is_pure)
+            if can_split and (scan := self._scan(rows, None)).best:
+                return scan.gain, scan.best[0]
+            return None
+
+        tests = set()
+        grower = Grower([(self._rows, depth)], lambda leaves: map(best_split, leaves), max_splits)
+        for (rows, below), test in grower:
+            tests.add(test)
+            yes = self._answers(test, rows)
+            grower.new_leaves += (rows[yes], below - 1), (rows[~yes], below - 1)
         return frozenset(tests)
+
+    def _answers(self, test: Test, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        return self._features[test.column].answers(test, rows)
 
     def _can_split(self, rows: NDArray[np.intp], depth: int, is_pure: bool) -> bool:
         if not depth or is_pure or len(rows) < 2 * self._min_leaf:
@@ -102,7 +103,7 @@ class Cart:
             return True
         self._is_late = self._is_late or self._out_of_time()
         if self._is_late:
-            self._grace -= max(self._screen.cost(rows), _LEAST_CELLS) if self._screen else math.inf
+            self._grace -= max(self._screen.cost(rows), _MIN_CELLS) if self._screen else math.inf
         self.stopped = self._grace < 0
         return not self.stopped
 
@@ -132,34 +133,40 @@ class Cart:
             return best
         if is_spare:
             cells = tallies.size_of(rows) * len(self._features)
-            self._spare -= (
-                1 + (self._screen.cost(rows) if self._screen else cells) / _CELLS_PER_SCAN
-            )
+            self._spare -= 1 + (self._screen.cost(rows) if self._screen else cells) / CELLS_PER_SCAN
         elif (splits_left := self._splits_left - 1) < 0:
             raise TooManySplits
         else:
             self._splits_left = splits_left
 
-        as_leaf, seen = best.errors, set[bytes]()
-        for test in self._scan(rows, histogram).best:
-            yes = self._features[test.column].answers(test, rows)
-            if (parts := np.packbits(yes ^ yes[0]).tobytes()) in seen:
-                continue
-            if seen and depth > 1 and (self._spare <= 0 or (self._screen and self._is_late)):
+        as_leaf, ties = best.errors, self._scan(rows, histogram).best
+        for is_tie, test, yes in distinct_splits(ties, self._answers, rows):
+            if is_tie and depth > 1 and (self._spare <= 0 or (self._screen and self._is_late)):
                 break
             small, large = sorted((rows.compress(yes), rows.compress(~yes)), key=tallies.size_of)
             of_small = of_large = None
             if depth > 1 and histogram is not None and len(large) > len(histogram):
                 of_small = self.bins.count(small)
                 of_large = histogram - of_small
-            one = self._grow(small, of_small, depth - 1, is_spare or bool(seen))
-            other = self._grow(large, of_large, depth - 1, is_spare or bool(seen))
+            one = self._grow(small, of_small, depth - 1, is_spare or is_tie)
+            other = self._grow(large, of_large, depth - 1, is_spare or is_tie)
             errors = np.concatenate((as_leaf, _together(one.errors, other.errors)))
             best = _better(best, _Grown(errors, one.tests | other.tests | {test}))
-            seen.add(parts)
             if one.is_pure and other.is_pure:
                 break
         return best
+
+
+def distinct_splits(
+    tests: list[Test], answers: Callable[..., NDArray[np.bool_]], rows: NDArray[np.intp]
+) -> Iterator[tuple[bool, Test, NDArray[np.bool_]]]:
+    """Each test that parts the rows in a new way: whether one came before, it, and its answers."""
+    seen: set[bytes] = set()
+    for test in tests:
+        yes = answers(test, rows)
+        if (parts := np.packbits(yes ^ yes[0]).tobytes()) not in seen:
+            yield bool(seen), test, yes
+            seen.add(parts)
 
 
 def _together(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ reaches the best gain are sorted.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,8 +125,7 @@ class Node:
         slot = np.flatnonzero(self.counts.any(axis=0) & bins.is_bin)
         owner = bins.owner[slot]
         inside = self.counts.take(slot, axis=1)
-        left = inside.cumsum(axis=1)  # may wrap around, which the subtraction undoes
-        left -= (left - inside).take(np.searchsorted(owner, owner), axis=1)
+        left = running_sums(inside, owner)
         cuts = _Cuts(slot, np.zeros(len(slot), np.bool_), inside, left, np.roll(slot, -1))
         missing = self.counts[:, bins.start[1:] - 1]
         again = np.flatnonzero(missing.any(axis=0).take(owner))
@@ -183,52 +182,71 @@ class Node:
         order = np.argsort(feature.values[rows])
         rows, bin_of = rows[order], np.searchsorted(slots, slot[order])
         values, weights = feature.values[rows], self.tallies.weights
-        gaps = np.flatnonzero((values[1:] != values[:-1]) & (bin_of[1:] == bin_of[:-1]))
-        bin_of = bin_of[gaps]
+        ends = np.flatnonzero((values[1:] != values[:-1]) & (bin_of[1:] == bin_of[:-1]))
+        bin_of = bin_of[ends]
         skipped = cuts.left[:, chosen] - cuts.inside[:, chosen].cumsum(axis=1)
         outputs = zip(self.tallies.outputs(rows, self.outputs), skipped, strict=False)
-        left = (np.cumsum(each)[gaps] + before[bin_of] for each, before in outputs)
+        left = (np.cumsum(each)[ends] + before[bin_of] for each, before in outputs)
         sizes, counted = self._sizes(skipped)
-        sizes = sizes[bin_of] + (gaps + 1 if weights is None else weights[rows].cumsum()[gaps])
-        counted = counted[bin_of] + gaps + 1 if self.tallies.counts_rows else sizes
+        sizes = sizes[bin_of] + (ends + 1 if weights is None else weights[rows].cumsum()[ends])
+        counted = counted[bin_of] + ends + 1 if self.tallies.counts_rows else sizes
         gains = self._gains(left, sizes, counted)
         found = []
         for at in self._ties(gains):
-            low, high = np.searchsorted(feature.distinct, values[gaps[at] : gaps[at] + 2]).tolist()
+            low, high = np.searchsorted(feature.distinct, values[ends[at] : ends[at] + 2]).tolist()
             test = Test(feature.number, (low + high - 1) // 2, (), bool(cuts.missing[chosen[0]]))
             found.append((gains[at], test))
         return found
 
     def _subsets(self, number: int) -> Iterator[Scored]:
-        """The best single level, and the best prefix of the levels ordered by an output's mean.
-
-        With two classes or one output, and no minimum leaf size, that prefix is the best of all
-        subsets.
-        """
+        """The best single level, and the best prefix in each order of the levels."""
         counts = self.counts[:, self.bins.start[number] : self.bins.start[number + 1]]
         used = np.flatnonzero(counts.any(axis=0))
         if len(used) < 2:
             return
         counts = counts[:, used]
         sizes = self.tallies.weight_of(counts)
-        gains = self._gains_of(counts)
-        sides = [(gains.max(), np.array([gains.argmax()]))]
         if self.tallies.labels is None:
             excess = counts[: len(self.outputs)] - self.means[:, None] * sizes
-            leading = np.argsort(-(excess**2 / sizes).sum(axis=1), kind="stable")
+            leading = np.argsort(-(excess**2 / sizes).sum(axis=1), kind="stable")[:_ORDERS]
         else:
-            leading = np.argsort(-self.totals, kind="stable")[
-                : 1 if len(self.totals) == 2 else None
-            ]
-        for output in leading[:_ORDERS]:
-            order = np.argsort(counts[output] / sizes, kind="stable")
-            gains = self._gains_of(counts[:, order].cumsum(axis=1))
-            sides.append((gains.max(), order[: gains.argmax() + 1]))
+            leading = leading_classes(self.totals)
+        left, side = level_subsets(counts, counts[leading] / sizes)
         feature = self.bins.features[number]
-        for gain, side in sides:
-            if gain >= 0:
-                yes = np.isin(np.arange(len(used)), side)
+        for kind, gains in enumerate(self._gains_of(left).reshape(-1, len(used))):
+            if (gain := gains.max()) >= 0:
+                yes = side(kind * len(used) + gains.argmax())
                 yield gain, subset_test(feature.number, feature.n_values, used, sizes, yes)
+
+
+def running_sums(sums: NDArray[np.int64], owner: NDArray[np.intp]) -> NDArray[np.int64]:
+    """Along [channels, slots], starting afresh at each feature. `owner` [slots] ascends."""
+    left = sums.cumsum(axis=1)  # may wrap around, which the subtraction undoes
+    left -= (left - sums).take(np.searchsorted(owner, owner), axis=1)
+    return left
+
+
+def level_subsets(
+    sums: NDArray[np.int64], means: NDArray[np.float64]
+) -> tuple[NDArray[np.int64], Callable[[Any], NDArray[np.bool_]]]:
+    """Each level alone, then each prefix of the levels as ordered by each of some outputs' means.
+
+    Takes [channels, levels] and [outputs, levels]. Gives [channels, subsets], and a function from a
+    subset to its levels. With two classes or one output, and no minimum leaf size, the best prefix
+    is the best of all subsets.
+    """
+    n, orders = sums.shape[1], np.argsort(means, axis=1, kind="stable")
+
+    def side(subset: Any) -> NDArray[np.bool_]:
+        order, last = divmod(subset - n, n)
+        return np.isin(np.arange(n), [subset] if subset < n else orders[order, : last + 1])
+
+    return np.hstack([sums, *(sums[:, order].cumsum(axis=1) for order in orders)]), side
+
+
+def leading_classes(totals: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Of [..., classes], the largest few, by whose shares a category's levels are ordered."""
+    return np.argsort(-totals, kind="stable")[..., : 1 if totals.shape[-1] == 2 else _ORDERS]
 
 
 def subset_test(

@@ -100,14 +100,26 @@ class Histograms:
         return rows, keys[rows].astype(np.intp) // self._stride + first
 
 
+def value_slots(feature: Feature) -> NDArray[Any]:
+    """A slot for each value: every row's rank or level, then OTHER, then missing."""
+    values, n_values = feature.values, feature.n_values
+    dtype = np.min_scalar_type(n_values + 1)
+    if not feature.ordered:
+        return np.where(values < 0, n_values, np.fmin(values, n_values + 1)).astype(dtype)
+    slots, known = np.full(len(values), n_values + 1, dtype), ~is_missing(values)
+    if n_values <= 1024:
+        slots[known] = np.searchsorted(feature.distinct, values[known])
+    else:  # one sort is several times faster than so many bisections
+        slots[known] = np.unique(values[known], return_inverse=True)[1]
+    return slots
+
+
 def _fill_slots(into: NDArray[Any], feature: Feature, n_bins: int, size: int) -> NDArray[np.intp]:
     """Write each row's slot. Returns the edge of each slot but the last."""
     values, distinct = feature.values, feature.distinct
     if not feature.ordered:
-        other = feature.n_values
-        into[:] = np.fmin(values, other + 1).clip(min=0)
-        into[values < 0] = other
-        return np.arange(other + 1)
+        into[:] = value_slots(feature)
+        return np.arange(feature.n_values + 1)
     n_bins = min(n_bins, len(distinct))
     edges = np.arange(n_bins)
     if n_bins < len(distinct):
@@ -115,7 +127,7 @@ def _fill_slots(into: NDArray[Any], feature: Feature, n_bins: int, size: int) ->
         step = np.arange(1, n_bins + 1) / n_bins
         edges = np.unique((step * step * (3 - 2 * step) * (len(distinct) - 1)).astype(np.intp))
     if values.dtype.kind in "bi" and int(distinct[-1]) - int(distinct[0]) < n_bins:
-        np.subtract(values, distinct[0], out=into, dtype=np.int64, casting="unsafe")  # no gaps
+        np.subtract(values, distinct[0], out=into, dtype=np.int64, casting="unsafe")  # none skipped
     elif size >= _LOOK_UP_FROM and values.dtype.kind != "O" and n_bins:
         edges = _look_up(into, values, distinct, edges)
     elif feature.column.has_missing:

@@ -15,8 +15,8 @@ _TIME_STEPS = (86400 * _SECOND, 3600 * _SECOND, 60 * _SECOND, *(10**k for k in r
 def short_threshold(low: Any, high: Any, whole: bool) -> int | float | str:
     """A short t with `low <= t < high`. `whole` says that the column holds only integers.
 
-    It lies in the middle half of the gap where it can, so that neither value changes sides when
-    it is rounded to float32 or printed.
+    It lies in the middle half of the interval where it can, so that neither value changes sides
+    when it is rounded to float32 or printed.
     """
     if isinstance(low, np.datetime64):
         return _between_times(int(low.astype(np.int64)), int(high.astype(np.int64)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from gpuodt.data.encoding import learn
 from gpuodt.data.features import Feature
 from gpuodt.data.prepare import MAX_SPARSE_CELLS
-from gpuodt.data.schema import Condition, Schema
+from gpuodt.data.schema import Schema
 from gpuodt.data.table import Table, is_sparse
 
 
@@ -30,10 +29,3 @@ def read_features(
     ]
     schema = Schema(tuple(feature.column for feature in every), table.names is not None)
     return schema, [feature for feature in every if not feature.is_constant]
-
-
-def follow_majority(schema: Schema, condition: Condition, no: float, yes: float) -> Condition:
-    """With nothing to learn from, a missing value goes to the heavier side."""
-    if yes > no and not schema.columns[condition.column].has_missing:
-        return replace(condition, missing=True)
-    return condition

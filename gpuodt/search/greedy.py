@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpuodt.data.grower import Grower
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import plan
 from gpuodt.search.cache import Entry
@@ -14,30 +14,13 @@ from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, extend
 
 
-def grow_best_first(
-    queue: list[tuple[float, int]],
-    split: Callable[[list[int]], None],
-    splits: int,
-    may_go_on: Callable[[], bool],
-    most: int = 1,
-) -> None:
-    """Split the leaves of greatest gain, up to `most` at a time, and the oldest among equals.
-
-    `queue` is a heap of (-gain, leaf number), onto which `split` pushes the children that can be
-    split in turn. A negative number of `splits` is no limit.
-    """
-    while queue and splits and may_go_on():
-        count = min(len(queue), most, splits if splits > 0 else most)
-        split([heapq.heappop(queue)[1] for _ in range(count)])
-        splits -= count
-
-
 @dataclass(slots=True)
 class _Branch:
     """There may be one for each row, so it keeps none of its cover's arrays."""
 
     itemset: Itemset
     test: int
+    gain: float
     depth: int  # levels left below it
     useful_depth: int
     cost: int
@@ -53,19 +36,19 @@ class GreedyTree:
         self._space = space
         self._limit = root.leaves
         self._branches: list[_Branch] = []  # parents before children
-        self._queue: list[tuple[float, int]] = []
         self._add(root.cover, UNLIMITED if space.any_depth and not root.leaves else root.depth)
 
     def grow(self, may_go_on: Callable[[], bool]) -> None:
         most = 1 if self._limit else max(1, min(32, self._space.survey_size // 2))
-        grow_best_first(self._queue, self._split, self._limit - 1, may_go_on, most)
-
-    def _split(self, numbers: list[int]) -> None:
-        parents = [self._branches[number] for number in numbers]
-        itemsets = [extend(p.itemset, p.test, answer) for p in parents for answer in (0, 1)]
-        covers = iter(self._space.survey(itemsets))
-        for parent in parents:
-            parent.children = tuple(self._add(next(covers), parent.depth - 1) for _ in (0, 1))
+        grower = Grower(self._branches, _best_splits, self._limit - 1)
+        for chosen in grower.batches(most):
+            if not may_go_on():
+                break
+            itemsets = [extend(p.itemset, test, answer) for p, test in chosen for answer in (0, 1)]
+            covers = iter(self._space.survey(itemsets))
+            for parent, _ in chosen:
+                parent.children = tuple(self._add(next(covers), parent.depth - 1) for _ in (0, 1))
+                grower.new_leaves += parent.children
 
     def improve(self, driver: Driver, depth: int, offer: Callable[[Entry], None]) -> None:
         """Solve exactly each subtree that has `depth` levels left, with no more leaves."""
@@ -120,11 +103,12 @@ class GreedyTree:
 
     def _add(self, cover: Cover, depth: int) -> _Branch:
         useful = self._space.node(cover, UNLIMITED, 0).depth
-        test = int(cover.tests[0]) if useful else 0
-        branch = _Branch(
-            cover.itemset, test, depth, useful, self._space.prices.cost(cover.errors, 0)
-        )
-        if depth and useful:
-            heapq.heappush(self._queue, (-cover.gain, len(self._branches)))
-        self._branches.append(branch)
+        test, gain = (int(cover.tests[0]), cover.gain) if depth and useful else (0, 0.0)
+        cost = self._space.prices.cost(cover.errors, 0)
+        self._branches.append(branch := _Branch(cover.itemset, test, gain, depth, useful, cost))
         return branch
+
+
+def _best_splits(leaves: list[_Branch]) -> list[tuple[float, int] | None]:
+    """The survey of a leaf's cover has found it already."""
+    return [(leaf.gain, leaf.test) if leaf.depth and leaf.useful_depth else None for leaf in leaves]

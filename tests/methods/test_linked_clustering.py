@@ -74,7 +74,7 @@ def test_the_cases_are_of_every_kind():
 def test_against_brute_force(objective, smart_pairs, heuristics, monkeypatch):
     if not heuristics:
         monkeypatch.setattr(search, "SHORTCUTS", False)
-        monkeypatch.setattr(oracle, "_LEAST_BATCH", 1)
+        monkeypatch.setattr(oracle, "_MIN_BATCH", 1)
         monkeypatch.setattr(blocks, "_KEPT_ROWS", 0)
         monkeypatch.setattr(blocks, "_BLOCK_CELLS", 10)
     else:

@@ -7,18 +7,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.features import Feature, Test
-from gpuodt.data.gini import Node, subset_test
+from gpuodt.data.cart import CELLS_PER_SCAN, distinct_splits
+from gpuodt.data.features import Test
+from gpuodt.data.gini import Node, leading_classes, subset_test
+from gpuodt.data.grower import Grower
 from gpuodt.data.guide import Guide
-from gpuodt.data.histograms import Histograms
-from gpuodt.data.schema import is_missing
+from gpuodt.data.histograms import Histograms, value_slots
 from gpuodt.data.tallies import Tallies, Weighing
-from gpuodt.methods.column_generation.training import Splits, Training
+from gpuodt.methods.column_generation.training import Reached, Splits, Training
 
-# The work allowed for following ties: a scan counts one, and one more for so many table cells.
-_SPARE_SCANS = 256
-_CELLS_PER_SCAN = 100_000
-_CLASS_ORDERS = 4
+_SPARE_SCANS = 256  # the work allowed for following ties
 
 
 def full_cart(data: Training, depth: int, out_of_time: Callable[[], bool]) -> Splits:
@@ -33,19 +31,15 @@ def full_cart(data: Training, depth: int, out_of_time: Callable[[], bool]) -> Sp
         # The root is always scanned, so that even the shortest time limit leaves a split.
         if not errors or node >= 2**depth - 1 or (node and out_of_time()):
             return errors, splits
-        spare -= is_spare * (1 + len(rows) * len(data.features) / _CELLS_PER_SCAN)
-        seen: set[bytes] = set()
-        for test in Node(bins, rows, bins.count(rows), 1).scan(subsets=True).best:
-            left = data.goes_left(test, rows)
-            if (parts := np.packbits(left ^ left[0]).tobytes()) in seen:
-                continue
-            if seen and (spare <= 0 or not errors):
+        spare -= is_spare * (1 + len(rows) * len(data.features) / CELLS_PER_SCAN)
+        ties = Node(bins, rows, bins.count(rows), 1).scan(subsets=True).best
+        for is_tie, test, left in distinct_splits(ties, data.goes_left, rows):
+            if is_tie and (spare <= 0 or not errors):
                 break
-            one, yes = grow(2 * node + 1, rows[left], is_spare or bool(seen))
-            other, no = grow(2 * node + 2, rows[~left], is_spare or bool(seen))
-            if not seen or one + other < errors:
+            one, yes = grow(2 * node + 1, rows[left], is_spare or is_tie)
+            other, no = grow(2 * node + 2, rows[~left], is_spare or is_tie)
+            if not is_tie or one + other < errors:
                 errors, splits = one + other, {node: test} | yes | no
-            seen.add(parts)
         return errors, splits
 
     return grow(0, np.arange(data.n_rows), False)[1]
@@ -69,32 +63,36 @@ class Sampler:
         self._orders, self._ranks = np.empty((2, len(self._views), data.n_rows), np.int32)
         for view, (feature, missing) in enumerate(self._views):
             poll()
-            known = np.flatnonzero(~is_missing(feature.values))
-            known = known[np.argsort(feature.values[known])]
-            ranks = np.full(data.n_rows, -1 if missing else feature.n_values)
-            ranks[known] = np.searchsorted(feature.distinct, feature.values[known])
+            ranks = value_slots(feature).astype(np.int32)
+            ranks[ranks > feature.n_values] = -1 if missing else feature.n_values
             self._orders[view] = np.argsort(ranks, kind="stable")
             self._ranks[view] = ranks[self._orders[view]]
-        self._categories = [(each, _levels(each)) for each in features if not each.ordered]
+        self._categories = [(each, value_slots(each)) for each in features if not each.ordered]
 
     def grow(self, share: float, rng: np.random.Generator) -> Splits:
         data, splits = self._data, Splits()
         size = max(1, round(share * data.n_rows))
-        level = {0: rng.choice(data.n_rows, size, replace=False, shuffle=False)}
-        for _ in range(self._depth):
-            self._poll()
-            counts = {node: data.counts(rows) for node, rows in level.items()}
-            mixed = {node: rows for node, rows in level.items() if counts[node].max() < len(rows)}
-            if not mixed:
-                break
-            totals = np.array([counts[node] for node in mixed], np.int64)
-            tests, level = self._best(list(mixed.values()), totals, rng), {}
-            for (node, rows), test in zip(mixed.items(), tests, strict=True):
-                if test is not None:
-                    splits[node], left = test, data.goes_left(test, rows)
-                    level[2 * node + 1] = rows.compress(left)
-                    level[2 * node + 2] = rows.compress(~left)
+        root = 0, rng.choice(data.n_rows, size, replace=False, shuffle=False)
+        grower = Grower([root], lambda level: self._best_splits(level, rng))
+        for level in grower.batches(2**self._depth):
+            for leaf, test in level:
+                splits[leaf[0]] = test
+                if 2 * leaf[0] + 1 < 2**self._depth - 1:
+                    grower.new_leaves += data.children(leaf, test)
         return splits
+
+    def _best_splits(
+        self, level: list[Reached], rng: np.random.Generator
+    ) -> list[tuple[float, Test] | None]:
+        """A level is split whole, so the gains decide nothing and are left at 0."""
+        counts = {node: self._data.counts(rows) for node, rows in level}
+        mixed = {node: rows for node, rows in level if counts[node].max() < len(rows)}
+        if not mixed:
+            return [None] * len(level)
+        self._poll()
+        totals = np.array([counts[node] for node in mixed], np.int64)
+        tests = dict(zip(mixed, self._best(list(mixed.values()), totals, rng), strict=True))
+        return [(0.0, test) if (test := tests.get(node)) else None for node, _ in level]
 
     def _best(
         self, nodes: list[NDArray[np.intp]], totals: NDArray[np.int64], rng: np.random.Generator
@@ -133,12 +131,6 @@ class Sampler:
         return Test(feature.number, (low + high - 1) // 2, missing=missing)
 
 
-def _levels(feature: Feature) -> NDArray[np.intp]:
-    """Each row's level, numbered as `subset_test` takes them: then OTHER, then missing."""
-    levels = np.fmin(feature.values, feature.n_values + 1).astype(np.intp)
-    return np.where(levels < 0, feature.n_values, levels)
-
-
 def _subsets(
     counts: NDArray[np.int64], totals: NDArray[np.int64]
 ) -> Iterator[tuple[NDArray[np.float64], NDArray[np.bool_]]]:
@@ -155,8 +147,7 @@ def _subsets(
     nodes, levels = np.arange(len(counts)), np.arange(counts.shape[1])
     scores = score(counts)
     yield scores.max(axis=1), levels == scores.argmax(axis=1)[:, None]
-    largest = np.argsort(-totals, axis=1, kind="stable")
-    for labels in largest.T[: 1 if totals.shape[1] == 2 else _CLASS_ORDERS]:
+    for labels in leading_classes(totals).T:
         shares = counts[nodes, :, labels] / np.maximum(counts.sum(axis=2), 1)
         order = np.argsort(shares, axis=1, kind="stable")
         scores = score(counts[nodes[:, None], order].cumsum(axis=1))

@@ -60,11 +60,11 @@ class Master:
         self._rho = rho[self._is_gamma]  # by gamma row
         self._add_columns(np.zeros(self._n_rho), self._rho, self._gamma_row[self._is_gamma], -1.0)
 
-    def add_paths(self, paths: Iterable[Path]) -> int:
-        """Add those that are new, and count them."""
+    def add_paths(self, paths: Iterable[Path]) -> None:
+        """Add those that are new."""
         new = [path for path in dict.fromkeys(paths) if path not in self.pool]
         if not new:
-            return 0
+            return
         problem, literals = self.problem, self.problem.literals(new)
         correct = problem.correct(literals)
         leaves, picks = (np.array(field) for field in zip(*new, strict=True))
@@ -77,7 +77,6 @@ class Master:
         self.literals = np.concatenate((self.literals, literals))
         self.pool.add(new, correct.tolist())
         self._highs.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX)
-        return len(new)
 
     def add_points(self, answers: NDArray[np.bool_], low: float, high: float) -> None:
         """Add a beta row, between these limits, for each point of `answers` [literals, points]."""

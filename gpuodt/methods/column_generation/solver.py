@@ -20,6 +20,7 @@ from gpuodt.methods.column_generation.pricing import Enumeration, Pricing, rando
 from gpuodt.methods.column_generation.problem import Problem
 from gpuodt.methods.column_generation.subproblems import Subproblems
 from gpuodt.methods.column_generation.training import Splits, Training
+from gpuodt.methods.ending import Ending
 from gpuodt.methods.extras import solver_module
 from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.options import SearchOptions
@@ -38,24 +39,13 @@ def solve(X: Any, y: Any, options: Options, search_options: SearchOptions) -> tu
     if options.pricing != "enumeration" or options.cuts == "generated":
         cp_model()
     budget = Budget(search_options)
-    try:
-        run = _Run(Training.read(X, y), options, budget)
-        try:
-            run.generate()
-            status = "heuristic"
-        except OutOfTime:
-            status = "time_limit"
-        except KeyboardInterrupt:
-            status = "interrupted"
-        return run.conclude(status)
-    finally:
-        budget.close()
+    run = _Run(Training.read(X, y), options, budget)
+    return run.conclude(Ending(budget, run.generate))
 
 
 class _Run:
     def __init__(self, data: Training, options: Options, budget: Budget) -> None:
         self.data, self.options, self.budget = data, options, budget
-        self._time_limit = budget.time_limit  # of which each phase gets a share
         self.rng = np.random.default_rng(options.seed)
         self.cart = Splits()
         if options.depth and data.features:
@@ -82,11 +72,10 @@ class _Run:
         if options.integer_master == "recursion":
             self._relax(master)
             return
-        budget.time_limit, closed = _BRANCHING_STARTS * self._time_limit, False
-        with suppress(OutOfTime):
+        closed = False
+        with suppress(OutOfTime), budget.until(_BRANCHING_STARTS * budget.time_limit):
             self._relax(master)
             closed = True
-        budget.time_limit = self._time_limit
         if self.errors > self.bound:
             picks, finished = master.solve_integer()
             if picks is not None:
@@ -98,16 +87,15 @@ class _Run:
     def _set_up(self) -> Master:
         options, budget, depth = self.options, self.budget, self.options.depth
         samples, starts = [], []
-        with suppress(OutOfTime):
-            budget.time_limit = _SAMPLING_ENDS * self._time_limit
-            sampler = Sampler(self.data, depth, budget.poll)
-            with suppress(OutOfTime):
-                for _ in range(options.n_subsamples):
-                    samples.append(sampler.grow(_CANDIDATE_ROWS, self.rng))
-            budget.time_limit = _INITIALISATION_ENDS * self._time_limit
+        sampling_ends = _SAMPLING_ENDS * budget.time_limit
+        with suppress(OutOfTime), budget.until(_INITIALISATION_ENDS * budget.time_limit):
+            with budget.until(sampling_ends):
+                sampler = Sampler(self.data, depth, budget.poll)
+                with suppress(OutOfTime):
+                    for _ in range(options.n_subsamples):
+                        samples.append(sampler.grow(_CANDIDATE_ROWS, self.rng))
             for _ in range(options.n_initial_trees):
                 starts.append(sampler.grow(_INITIAL_ROWS, self.rng))
-        budget.time_limit = self._time_limit
         self.lists, self.n_sampled = candidates.choose(self.cart, samples, depth), len(samples)
         budget.poll()
         master = Master(Problem(self.data, self.lists, options.preprocess), budget)
@@ -159,10 +147,9 @@ class _Run:
             self.splits, self.errors = splits, errors
             self.budget.record(errors, self.bound)
 
-    def conclude(self, status: str) -> tuple[Tree, Result]:
-        tree, master, budget = self.data.tree(self.splits), self.master, self.budget
+    def conclude(self, ending: Ending) -> tuple[Tree, Result]:
+        tree, master = self.data.tree(self.splits), self.master
         errors = self.data.n_rows - int(tree.counts[tree.children[:, 0] < 0].max(axis=1).sum())
-        budget.record(errors, self.bound)
         tests = {test for tests in self.lists for test in tests}
         conditions = {test: self.data.condition(test) for test in tests}
         scope = f"all trees of depth at most {self.options.depth}"
@@ -181,14 +168,5 @@ class _Run:
             "n_generated_cuts": self.separator.n_generated if self.separator else 0,
             "candidates": [[conditions[test].to_dict() for test in each] for each in self.lists],
         }
-        return tree, Result(
-            objective=float(errors),
-            lower_bound=float(self.bound),
-            status="optimal" if errors == self.bound and status != "interrupted" else status,
-            scope=scope,
-            backend="highs",
-            kernels=f"{self.options.pricing} pricing",
-            seconds=budget.seconds(),
-            history=tuple(budget.history),
-            details=details,
-        )
+        engine = "highs", f"{self.options.pricing} pricing"
+        return tree, ending.result(errors, self.bound, scope, engine, details)

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import check_size
-from gpuodt.data.encoding import learn
 from gpuodt.data.features import Feature, Test, without_copies
 from gpuodt.data.labels import Labels, read_labels
-from gpuodt.data.prepare import MAX_SPARSE_CELLS
 from gpuodt.data.schema import Condition, Schema
-from gpuodt.data.table import is_sparse, open_table
+from gpuodt.data.table import open_table
+from gpuodt.methods.columns import read_features
 from gpuodt.tree import Tree
+from gpuodt.tree.building import build_tree, number_nodes
+from gpuodt.tree.outcomes import Classes
 
 Splits = dict[int, Test]  # a tree, by node; a node that is absent is a leaf
-
-
-class _Part(NamedTuple):
-    counts: NDArray[np.int64]
-    correct: int
-    test: Test | None = None
-    children: tuple[_Part, ...] = ()  # for "no", then for "yes"
+Reached = tuple[int, NDArray[np.intp]]  # a node and its rows
 
 
 @dataclass(frozen=True)
@@ -36,18 +31,10 @@ class Training:
     @classmethod
     def read(cls, X: Any, y: Any) -> Training:
         table = open_table(X)
-        n_rows, n_columns = table.shape
-        check_size(n_rows, 0, 0)
-        if is_sparse(X) and n_rows * n_columns > MAX_SPARSE_CELLS:
-            raise ValueError(
-                f"X is a sparse matrix of {n_rows * n_columns:,} cells, and column generation "
-                f"holds it densely; the limit is {MAX_SPARSE_CELLS:,}. Select columns first."
-            )
+        check_size(n_rows := table.shape[0], 0, 0)
         labels = read_labels(y, n_rows)
-        every = [Feature.of(j, *learn(table.series(j), table.name(j))) for j in range(n_columns)]
-        schema = Schema(tuple(feature.column for feature in every), table.names is not None)
-        varied = without_copies([feature for feature in every if not feature.is_constant])
-        return cls(schema, {feature.number: feature for feature in varied}, labels)
+        schema, varied = read_features(X, table)
+        return cls(schema, {feature.number: feature for feature in without_copies(varied)}, labels)
 
     @property
     def n_rows(self) -> int:
@@ -70,38 +57,40 @@ class Training:
         return ~answers if feature.column.kind == "boolean" and test.position >= 0 else answers
 
     def errors(self, splits: Splits) -> int:
-        return self.n_rows - self._prune(splits, 0, np.arange(self.n_rows)).correct
+        return self._prune(splits, 0, np.arange(self.n_rows), 0)[0]
 
     def tree(self, splits: Splits) -> Tree:
         """Counted afresh from the table, without the splits that change no error."""
-        parts = [self._prune(splits, 0, np.arange(self.n_rows))]
-        conditions: list[Condition | None] = []
-        children = []
-        for part in parts:
-            if part.test is None:
-                conditions.append(None)
-                children.append((-1, -1))
-                continue
-            condition = self.condition(part.test)
-            no, yes = (child.counts.sum() for child in part.children)
-            if yes > no and not self.schema.columns[condition.column].has_missing:
-                # With nothing to learn from, a missing value follows the majority.
-                condition = replace(condition, missing=True)
-            conditions.append(condition)
-            children.append((len(parts), len(parts) + 1))
-            parts.extend(part.children)
-        counts = [part.counts for part in parts]
-        return Tree(self.schema, conditions, children, counts, self.labels.classes)
+        kept = self._prune(splits, 0, every := np.arange(self.n_rows), 0)[1]
 
-    def _prune(self, splits: Splits, node: int, rows: NDArray[np.intp]) -> _Part:
-        counts = self.counts(rows)
-        leaf = _Part(counts, int(counts.max()))
-        if node not in splits or leaf.correct == len(rows):
-            return leaf
-        left = self.goes_left(splits[node], rows)
-        if left.all() or not left.any():
-            return self._prune(splits, 2 * node + (1 if left[0] else 2), rows)
-        yes = self._prune(splits, 2 * node + 1, rows[left])
-        no = self._prune(splits, 2 * node + 2, rows[~left])
-        correct = yes.correct + no.correct
-        return _Part(counts, correct, splits[node], (no, yes)) if correct > leaf.correct else leaf
+        def split_of(reached: Reached) -> tuple[tuple[Condition, bool], Reached, Reached] | None:
+            if (node := reached[0]) not in kept:
+                return None
+            # The right child is numbered first, as the "yes" of a test that the condition negates.
+            left, right = self.children(reached, kept[node])
+            return (self.condition(kept[node]), True), right, left
+
+        nodes, conditions, children = number_nodes((0, every), split_of)
+        outcome = Classes.of([self.counts(rows) for _, rows in nodes], self.labels.classes)
+        return build_tree(self.schema, conditions, children, outcome, outcome.weights)
+
+    def children(self, reached: Reached, test: Test) -> tuple[Reached, Reached]:
+        node, rows = reached
+        left = self.goes_left(test, rows)
+        return (2 * node + 1, rows.compress(left)), (2 * node + 2, rows.compress(~left))
+
+    def _prune(
+        self, splits: Splits, node: int, rows: NDArray[np.intp], place: int
+    ) -> tuple[int, Splits]:
+        """The errors below `node`, and the splits that lower them, moved up to the node `place`."""
+        errors = len(rows) - int(self.counts(rows).max())
+        if node not in splits or not errors:
+            return errors, {}
+        left, right = self.children((node, rows), splits[node])
+        if not len(left[1]) or not len(right[1]):
+            return self._prune(splits, *(left if len(left[1]) else right), place)
+        one, yes = self._prune(splits, *left, 2 * place + 1)
+        other, no = self._prune(splits, *right, 2 * place + 2)
+        if one + other < errors:
+            return one + other, {place: splits[node]} | yes | no
+        return errors, {}

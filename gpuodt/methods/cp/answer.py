@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuodt.data.schema import Condition
-from gpuodt.methods.columns import follow_majority
 from gpuodt.methods.cp.instance import Instance
 from gpuodt.methods.cp.variables import Variables, path_to
 from gpuodt.search.result import Nodes
 from gpuodt.tree import Tree
+from gpuodt.tree.building import build_tree, number_nodes
 from gpuodt.tree.outcomes import Classes
 
 
@@ -57,29 +57,22 @@ class Answer(NamedTuple):
 
     def tree(self, instance: Instance) -> Tree:
         """Counted afresh from the bitsets, and never pruned: a side constraint may need a split."""
-        nodes = sorted([0, *(2 * node + side for node in self.splits for side in (1, 2))])
-        place = {node: at for at, node in enumerate(nodes)}
-        counts = instance.totals(
-            [
-                tuple(instance.literals[self.splits[a]] ^ (not yes) for a, yes in path_to(node))
-                for node in nodes
-            ]
-        )
-        chosen, sizes = counts.argmax(axis=1), counts.sum(axis=1)
-        conditions: list[Condition | None] = [None] * len(nodes)
-        children = np.full((len(nodes), 2), -1)
-        for at, node in enumerate(nodes):
-            if node in self.splits:
-                no, yes = children[at] = place[2 * node + 2], place[2 * node + 1]
-                test = instance.tests[self.splits[node]]
-                conditions[at] = follow_majority(instance.schema, test, sizes[no], sizes[yes])
-            elif self.predictions:
-                chosen[at] = self.predictions[node]
+
+        def split_of(node: int) -> tuple[tuple[Condition, bool], int, int] | None:
+            if node not in self.splits:
+                return None
+            return (instance.tests[self.splits[node]], False), 2 * node + 1, 2 * node + 2
+
+        nodes, splits, children = number_nodes(0, split_of)
+        paths = (((self.splits[above], yes) for above, yes in path_to(node)) for node in nodes)
+        counts = instance.totals([instance.itemset(path) for path in paths])
+        chosen, leaves = counts.argmax(axis=1), np.flatnonzero(children[:, 0] < 0).tolist()
+        if self.predictions:
+            chosen[leaves] = [self.predictions[nodes[leaf]] for leaf in leaves]
         outcome = Classes.of(counts, instance.classes, chosen=chosen)
-        leaves = np.flatnonzero(children[:, 0] < 0).tolist()
         if sum(outcome.errors(leaf) for leaf in leaves) != self.errors:
             raise RuntimeError(
                 "The tree does not make the errors that the model counted, so it is withheld. "
                 "This is a fault in gpuodt; please report it."
             )
-        return Tree(instance.schema, conditions, children, outcome)
+        return build_tree(instance.schema, splits, children, outcome, outcome.weights)

@@ -35,7 +35,7 @@ class Offer(NamedTuple):
     node: int
     path: tuple[int, ...]
     tests: list[int]
-    least: int = 0  # errors of its subtree
+    bound: int = 0  # on the errors of its subtree
 
 
 def _terms(instance: Instance, level: int) -> tuple[int, int]:
@@ -78,22 +78,25 @@ class Cover:
 
     def post_only(self, offers: Iterable[Offer]) -> None:
         """Allow only these tests. Both children of each must have an offer, if they could split."""
-        model, v, literals = self._model, self._v, self._instance.literals.tolist()
+        model, v = self._model, self._v
         for _, level in groupby(offers, lambda offer: len(offer.path)):
             while chunk := list(islice(level, _CHUNK)):
                 self._poll()
                 steps = [list(zip(path_to(each.node), each.path, strict=True)) for each in chunk]
-                _, yes = self._instance.survey(
-                    [tuple(literals[f] ^ (not answer) for (_, answer), f in each) for each in steps]
-                )
-                for (node, _, tests, least), each, sizes in zip(chunk, steps, yes, strict=True):
+                _, yes = self._survey(steps)
+                for (node, _, tests, bound), each, sizes in zip(chunk, steps, yes, strict=True):
                     taken = [v.splits[ancestor][f] for (ancestor, _), f in each]
                     asked = [v.splits[node][f] for f in tests]
                     model.add_bool_or([~v.is_split[node], *(~x for x in taken), *asked])
-                    if least:
-                        model.add(v.errors[node] >= least).only_enforce_if(taken)
+                    if bound:
+                        model.add(v.errors[node] >= bound).only_enforce_if(taken)
                     if tests:
                         self._count(node, taken, asked, sizes[tests])
+
+    def _survey(self, paths: list[list[tuple[tuple[int, bool], int]]]) -> tuple[Any, Any]:
+        """Each step of a path is an ancestor with its answer, and then its test."""
+        itemset = self._instance.itemset
+        return self._instance.survey([itemset((f, yes) for (_, yes), f in each) for each in paths])
 
     def _count(self, node: int, taken: list[Any], asked: list[Any], sizes: Any) -> None:
         for count, each in zip(self._v.counts[2 * node + 1], sizes.T.tolist(), strict=True):
@@ -101,26 +104,24 @@ class Cover:
 
     def _by_paths(self, node: int, splits_pure: bool, is_last: bool) -> None:
         model, instance, v = self._model, self._instance, self._v
-        path, literals = path_to(node), instance.literals.tolist()
-        choices = list(permutations(range(len(literals)), len(path)))
+        path = path_to(node)
+        choices = list(permutations(range(len(instance.tests)), len(path)))
         for first in range(0, len(choices), _CHUNK):
             self._poll()
             steps = [list(zip(path, c, strict=True)) for c in choices[first : first + _CHUNK]]
-            whole, yes = instance.survey(
-                [tuple(literals[f] ^ (not answer) for (_, answer), f in each) for each in steps]
-            )
+            whole, yes = self._survey(steps)
             no = whole - yes
             leaf = (whole.sum(axis=2) - whole.max(axis=2))[:, 0]
             legal = np.minimum(yes.sum(axis=2), no.sum(axis=2)) >= instance.min_leaf
             if not splits_pure:
                 legal &= leaf[:, None] > 0
             stumps = whole.sum(axis=2) - yes.max(axis=2) - no.max(axis=2)
-            least = np.where(legal, stumps, leaf[:, None]).min(axis=1, initial=instance.bits.n_rows)
+            bound = np.where(legal, stumps, leaf[:, None]).min(axis=1, initial=instance.bits.n_rows)
             for at, each in enumerate(steps):
                 taken = [v.splits[ancestor][f] for (ancestor, _), f in each]
-                if is_last and literals and least[at]:
+                if is_last and instance.tests and bound[at]:
                     # Redundant: no prediction beats the majority's, and no test the best one.
-                    model.add(v.errors[node] >= int(least[at])).only_enforce_if(taken)
+                    model.add(v.errors[node] >= int(bound[at])).only_enforce_if(taken)
                 if not legal[at].any():
                     model.add_bool_or([~v.is_split[node], *(~asked for asked in taken)])
                     continue

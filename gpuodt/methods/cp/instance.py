@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -66,6 +66,10 @@ class Instance:
                 literals.append(by_parts[parts] ^ (bool(yes[0]) == negated))
         found = np.array(literals, np.intp)
         return cls(schema, labels.classes, bits, words, tuple(tests), found, wanted.min_leaf)
+
+    def itemset(self, path: Iterable[tuple[int, bool]]) -> Itemset:
+        """Of the rows that give these tests these answers."""
+        return tuple(self.literals.item(test) ^ (not answer) for test, answer in path)
 
     def totals(self, itemsets: Sequence[Itemset]) -> NDArray[np.int64]:
         """[covers, classes]."""

@@ -58,13 +58,13 @@ def _shape(sat: Any, model: Any, v: Variables, complete: bool) -> None:
 
 
 def _counts(sat: Any, model: Any, v: Variables, instance: Instance) -> None:
-    least, n_rows = instance.min_leaf, instance.bits.n_rows
+    min_leaf, n_rows = instance.min_leaf, instance.bits.n_rows
     for count, total in zip(v.counts[0], instance.totals([()])[0].tolist(), strict=True):
         model.add(count == total)
     for rows, counts in zip(v.rows, v.counts, strict=True):
         model.add(rows == sum(counts))
         model.add_linear_expression_in_domain(
-            rows, sat.Domain.from_intervals([[0, 0], [least, n_rows]])
+            rows, sat.Domain.from_intervals([[0, 0], [min_leaf, n_rows]])
         )
     for node in v.decision_nodes:
         yes, no, is_split = 2 * node + 1, 2 * node + 2, v.is_split[node]
@@ -72,10 +72,10 @@ def _counts(sat: Any, model: Any, v: Variables, instance: Instance) -> None:
             model.add(whole == left + right)
         model.add(v.errors[node] == v.errors[yes] + v.errors[no])
         model.add(v.rows[yes] == 0).only_enforce_if(~is_split)
-        model.add(v.rows[yes] >= least).only_enforce_if(is_split)
-        model.add(v.rows[no] >= least).only_enforce_if(is_split)
-        model.add(v.rows[node] >= 2 * least).only_enforce_if(is_split)  # redundant
-    model.add(v.rows[-1] >= least)  # redundant: the last bottom node is never empty
+        model.add(v.rows[yes] >= min_leaf).only_enforce_if(is_split)
+        model.add(v.rows[no] >= min_leaf).only_enforce_if(is_split)
+        model.add(v.rows[node] >= 2 * min_leaf).only_enforce_if(is_split)  # redundant
+    model.add(v.rows[-1] >= min_leaf)  # redundant: the last bottom node is never empty
 
 
 def _majorities(model: Any, v: Variables, n_rows: int, no_useless_split: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -22,6 +22,7 @@ from gpuodt.methods.cp.instance import Instance
 from gpuodt.methods.cp.model import build
 from gpuodt.methods.cp.outlook import Outlook, is_affordable
 from gpuodt.methods.cp.variables import Variables, path_to
+from gpuodt.methods.ending import Ending
 from gpuodt.methods.extras import solver_module
 from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.options import Problem, SearchOptions
@@ -55,34 +56,20 @@ def solve(
     sat = solver_module("ortools.sat.python.cp_model", "CPTreeClassifier")
     instance = Instance.read(X, table, y, wanted, keep_equal=options.add_constraints is not None)
     path_levels(instance, options.depth)
-    run, status = _Run(sat, instance, options, search_options), "time_limit"
-    with closing(run.budget):
-        try:
-            run.solve()
-        except OutOfTime:
-            pass
-        except KeyboardInterrupt:
-            if run.best is None:
-                raise KeyboardInterrupt from None
-            status = "interrupted"
+    run = _Run(sat, instance, options, search_options)
+    ending = Ending(run.budget, run.solve)
+    if run.best is None and ending.status == "interrupted":
+        raise KeyboardInterrupt
     if run.best is None:
         raise NoTreeFoundError(
             f"No tree that meets the constraints was found in {search_options.time_limit:g} s. "
             "Raise time_limit, or lower max_depth or max_thresholds."
         )
     tree = run.best.tree(instance)
-    objective, bound, seconds = float(run.best.errors), float(run.bound), run.budget.seconds()
-    return tree, Result(
-        objective,
-        bound,
-        "optimal" if run.is_proven and status != "interrupted" else status,
-        _scope(instance, options),
-        *run.engine,
-        seconds,
-        (*run.budget.history, Step(seconds, objective, bound)),
-        run.subtrees,
-        details=run.details,
-    )
+    errors, scope = run.best.errors, _scope(instance, options)
+    # The history runs to the end of the fit, though nothing may have moved since its last step.
+    run.budget.history.append(Step(run.budget.seconds(), float(errors), float(run.bound)))
+    return tree, ending.result(errors, run.bound, scope, run.engine, run.details, run.subtrees)
 
 
 class _Run:
@@ -91,12 +78,8 @@ class _Run:
     def __init__(
         self, sat: Any, instance: Instance, options: Options, search_options: SearchOptions
     ) -> None:
-        self._sat, self._instance, self._options, self._search_options = (
-            sat,
-            instance,
-            options,
-            search_options,
-        )
+        self._sat, self._instance = sat, instance
+        self._options, self._search_options = options, search_options
         self._lock = threading.Lock()
         # Only then is every tree of the search a solution of the model.
         self._is_plain = not options.complete and options.add_constraints is None
@@ -182,10 +165,7 @@ class _Run:
         """Its bound holds under any constraint, which can only take trees away."""
         search_options, instance = self._search_options, self._instance
         if search_options.time_limit is not None:
-            left = max(self.budget.left(), 0)
-            search_options = replace(
-                search_options, time_limit=search_options.time_limit - (1 - _SEARCH_SHARE) * left
-            )
+            search_options = replace(search_options, time_limit=self.budget.after(_SEARCH_SHARE))
         problem = Problem(self._options.depth, instance.min_leaf)
         try:
             nodes, result = search.solve(instance.bits, problem, search_options)

@@ -15,7 +15,7 @@ from gpuodt.methods.linked_clustering.sat import Sat
 
 Answer = Clustering | Literal[False] | None  # one that is cheap enough, there is none, or unknown
 
-_LEAST_BATCH = 8  # pairs
+_MIN_BATCH = 8  # pairs
 # Checking a model takes about as long as a conflict for each so many variables.
 _ROUND_VARIABLES = 150
 
@@ -87,7 +87,7 @@ class Oracle:
 
     @property
     def _batch(self) -> int:
-        return max(_LEAST_BATCH, int(self.formula.included.sum()) // (8 if self._is_lazy else 1))
+        return max(_MIN_BATCH, int(self.formula.included.sum()) // (8 if self._is_lazy else 1))
 
     def _add_broken_links(self, labels: Ints) -> bool:
         """The links of the largest web come first: they are the most for the fewest rows."""

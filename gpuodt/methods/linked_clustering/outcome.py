@@ -13,12 +13,15 @@ from gpuodt.methods.linked_clustering.draft import Clustering, greedy_tree
 from gpuodt.methods.linked_clustering.formula import renumbering
 from gpuodt.methods.linked_clustering.points import Ints, Points, as_reals
 from gpuodt.tree import Tree
+from gpuodt.tree.building import build_tree, number_nodes
 from gpuodt.tree.document import tree_from_json, tree_to_json
 from gpuodt.tree.fields import field, require
 from gpuodt.tree.outcomes import Clusters
 from gpuodt.tree.outcomes.base import Shading
 
 _LARGEST = 1e140  # whose squares can still be summed
+
+_Reached = tuple[int, Ints]  # a node and its rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,27 +87,23 @@ def build(points: Points, clustering: Clustering) -> tuple[Tree, Ints]:
     else:
         columns, cuts = draft.columns, draft.cuts
         below = 2 * np.arange(len(cuts))[:, None] + [1, 2]
-    conditions: list[Condition | None] = []
-    children, numbers, members, sources = [], [], [np.arange(len(points))], [0]
-    for rows, node in zip(members, sources, strict=True):  # both grow on the way
+
+    def split_of(reached: _Reached) -> tuple[tuple[Condition, bool], _Reached, _Reached] | None:
+        node, rows = reached
         if (labels[rows] == labels[rows[0]]).all():
-            conditions.append(None)
-            children.append((-1, -1))
-            numbers.append(labels[rows[0]])
-            continue
+            return None
         while (left := points.ranks[rows, columns[node]] <= cuts[node]).all() or not left.any():
             node = below[node, int(not left.any())]
         feature, ranks = points.features[columns[node]], points.ranks[rows, columns[node]]
         question = feature.question(Test(feature.number, int(ranks[left].max())))
-        condition, negated = question._replace(
-            high=feature.distinct[ranks[~left].min()]
-        ).condition()
-        conditions.append(condition)
-        children.append((len(members) + (not negated), len(members) + negated))
-        numbers.append(-1)
-        members += [rows[left], rows[~left]]
-        sources += below[node].tolist()
-    return Tree(points.schema, conditions, children, _outcome(points, members, numbers)), labels
+        question = question._replace(high=feature.distinct[ranks[~left].min()])
+        return question.condition(), (below[node, 0], rows[left]), (below[node, 1], rows[~left])
+
+    nodes, splits, children = number_nodes((0, np.arange(len(points))), split_of)
+    members = [rows for _, rows in nodes]
+    numbers = [-1 if at in splits else labels[rows[0]] for at, rows in enumerate(members)]
+    outcome = _outcome(points, members, numbers)
+    return build_tree(points.schema, splits, children, outcome, None), labels
 
 
 def _outcome(points: Points, members: list[Ints], numbers: list[int]) -> SharedClusters:

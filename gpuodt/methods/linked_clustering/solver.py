@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from gpuodt.data.table import Table
 from gpuodt.errors import NoTreeFoundError
+from gpuodt.methods.ending import Ending
 from gpuodt.methods.linked_clustering.conflicts import check_links
 from gpuodt.methods.linked_clustering.links import Links, read_pairs
 from gpuodt.methods.linked_clustering.outcome import build
@@ -19,7 +19,7 @@ from gpuodt.methods.linked_clustering.problem import Problem, Task
 from gpuodt.methods.linked_clustering.sat import BACKEND, pysat
 from gpuodt.methods.linked_clustering.search import Scored, Search
 from gpuodt.methods.linked_clustering.starts import as_tree
-from gpuodt.search.budget import Budget, OutOfTime
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 from gpuodt.tree import Tree
@@ -53,30 +53,27 @@ def solve(
     table: Table, must_link: Any, cannot_link: Any, task: Task, options: SearchOptions
 ) -> Fitted:
     pysat()
-    status, search = "optimal", None
-    with closing(Budget(options)) as budget:
-        with budget.until(math.inf):
-            problem = pose(table, must_link, cannot_link, task, budget.poll)
-        try:
-            check_links(problem)
-            search = Search(problem, budget)
-            search.run()
-            assert search.best is not None
-            with suppress(OutOfTime):
-                search.best = _simplified(problem, search.best)
-        except OutOfTime:
-            status = "time_limit"
-        except KeyboardInterrupt:
-            if search is None or search.best is None:
-                raise
-            status = "interrupted"
+    budget, search = Budget(options), None
+    with budget.until(math.inf):
+        problem = pose(table, must_link, cannot_link, task, budget.poll)
+
+    def work() -> None:
+        nonlocal search
+        check_links(problem)
+        search = Search(problem, budget)
+        search.run()
+        assert search.best is not None
+        search.best = _simplified(problem, search.best)
+
+    ending = Ending(budget, work)
     if search is None or search.best is None:
+        if ending.status == "interrupted":
+            raise KeyboardInterrupt
         raise NoTreeFoundError(
             f"The time limit of {options.time_limit:g} s ran out {_unfinished(problem, search)}"
         )
     (clustering, score), is_done = search.best, search.is_done
     tree, labels = build(problem.points, clustering)
-    budget.record(score.cost, search.lower_bound)
     shape = "of any depth" if task.depth is None else f"of depth at most {task.depth}"
     details = {
         "verdict": "optimal" if is_done else "feasible",
@@ -87,18 +84,11 @@ def solve(
         "n_distance_classes": problem.distances.n_classes,
         **search.sizes,
     }
-    result = Result(
-        float(score.cost),
-        float(search.lower_bound),
-        "optimal" if is_done and status == "time_limit" else status,
+    scope = (
         f"trees {shape} over all thresholds that honour the links and fill {task.n_clusters} "
-        f"cluster{'s' * (task.n_clusters > 1)}, with distances in classes {task.epsilon:g} wide",
-        "pysat",
-        BACKEND,
-        budget.seconds(),
-        tuple(budget.history),
-        details=details,
+        f"cluster{'s' * (task.n_clusters > 1)}, with distances in classes {task.epsilon:g} wide"
     )
+    result = ending.result(score.cost, search.lower_bound, scope, ("pysat", BACKEND), details)
     return Fitted(tree, labels, result)
 
 

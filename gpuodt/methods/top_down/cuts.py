@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.features import Feature, Test
-from gpuodt.data.gini import subset_test
-from gpuodt.data.schema import is_missing
+from gpuodt.data.gini import leading_classes, level_subsets, running_sums, subset_test
+from gpuodt.data.histograms import value_slots
 from gpuodt.data.selection import ALL_SUBSETS_UP_TO
 from gpuodt.methods.top_down.impurity import Impurity, Reals
 
@@ -20,7 +20,6 @@ Counts = NDArray[np.int64]
 TIE = 1e-12  # gains this close are equal
 
 _CHUNK_CELLS = 1 << 20
-_ORDERS = 4  # classes by which a category's levels are ordered
 
 
 class Cuts(NamedTuple):
@@ -58,7 +57,7 @@ class Scanner:
 
     def slots(self, at: int) -> NDArray[Any]:
         if at not in self._slots:
-            self._slots[at] = _slots(self.features[at])
+            self._slots[at] = value_slots(self.features[at])
         return self._slots[at]
 
     def answers(self, test: Test, rows: Rows) -> NDArray[np.bool_]:
@@ -81,8 +80,8 @@ class Scanner:
             found.append((float(cuts.gain[at]), cuts.test(at)))
         if not found:
             return None
-        least = max(gain for gain, _ in found) - TIE
-        return min((each for each in found if each[0] >= least), key=lambda each: each[1])
+        floor = max(gain for gain, _ in found) - TIE
+        return min((each for each in found if each[0] >= floor), key=lambda each: each[1])
 
     def scan(self, rows: Rows, poll: Callable[[], None]) -> Iterator[Cuts]:
         """A few features at a time, which bounds the memory. No item is empty."""
@@ -135,8 +134,7 @@ class Scanner:
         self, owner: Rows, slot: Rows, cells: Counts
     ) -> tuple[Rows, Counts, Callable[[int], Test]]:
         """A cut after each value, and again with the missing values answering yes."""
-        left = cells.cumsum(axis=1)  # may wrap around, which the subtraction undoes
-        left -= (left - cells).take(np.searchsorted(owner, owner), axis=1)
+        left = running_sums(cells, owner)
         blank = slot == self._sizes[owner] - 1
         source, missing = np.arange(len(slot)), np.zeros(len(slot), np.bool_)
         if blank.any():
@@ -157,23 +155,15 @@ class Scanner:
     def _subsets(
         self, owner: Rows, slot: Rows, cells: Counts
     ) -> tuple[Rows, Counts, Callable[[int], Test]]:
-        """Every subset of a few levels; else single levels, and prefixes by a class's share.
-
-        With two classes and no minimum leaf size, the best prefix is the best of all subsets.
-        """
+        """Every subset of a few levels; else single levels, and prefixes by a class's share."""
         feature, n, sizes = self.features[owner[0]], len(slot), cells[:-1].sum(axis=0)
+        side: Callable[[int], Any]
         if n <= ALL_SUBSETS_UP_TO:
             sides = np.arange(1, 2 ** (n - 1))[:, None] >> np.arange(n) & 1 == 1
             left, side = cells @ sides.T, sides.__getitem__
         else:
-            leading = np.argsort(-cells[:-1].sum(axis=1), kind="stable")
-            leading = leading[: 1 if len(leading) == 2 else _ORDERS]
-            orders = np.argsort(cells[leading] / sizes, axis=1, kind="stable")
-            left = np.hstack([cells, *(cells[:, order].cumsum(axis=1) for order in orders)])
-
-            def side(at: Any) -> Any:  # type: ignore[misc]
-                order, last = divmod(at - n, n)
-                return np.isin(np.arange(n), [at] if at < n else orders[order, : last + 1])
+            leading = leading_classes(cells[:-1].sum(axis=1))
+            left, side = level_subsets(cells, cells[leading] / sizes)
 
         def test(at: int) -> Test:
             found = subset_test(feature.number, feature.n_values, slot, sizes, side(at))
@@ -184,16 +174,3 @@ class Scanner:
 
 def _among(test: Callable[[int], Test], kept: Rows) -> Callable[[int], Test]:
     return lambda at: test(int(kept[at]))
-
-
-def _slots(feature: Feature) -> NDArray[Any]:
-    values, n_values = feature.values, feature.n_values
-    slots = np.full(len(values), n_values + 1, np.min_scalar_type(n_values + 1))
-    known = ~is_missing(values)
-    if not feature.ordered:
-        slots[known] = np.where(values[known] < 0, n_values, values[known])
-    elif n_values <= 1024:
-        slots[known] = np.searchsorted(feature.distinct, values[known])
-    else:  # one sort is several times faster than so many bisections
-        slots[known] = np.unique(values[known], return_inverse=True)[1]
-    return slots

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import bisect
-import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gpuodt.data.features import Test
+from gpuodt.data.grower import Grower
 from gpuodt.methods.top_down.cuts import TIE, Counts, Rows, Scanner
-from gpuodt.search.greedy import grow_best_first
 
 
 @dataclass(eq=False, slots=True)
 class Branch:
+    """Not a `Plan`, whose places are whole paths: this tree may be as deep as it has rows."""
+
     counts: Counts  # the weight of each class
     depth: int  # levels left below it; negative for no limit
     rows: Rows | None  # only a leaf keeps them
@@ -40,24 +40,7 @@ class Branch:
         return sum(leaf.errors for leaf in leaves), len(leaves)
 
 
-class Waiting:
-    """The leaves that can be split, as `grow_best_first` takes them."""
-
-    def __init__(self) -> None:
-        self.heap: list[tuple[float, int]] = []
-        self.items: list[tuple[Branch, Test]] = []
-        self._gains: list[float] = []
-
-    def add(self, branch: Branch, gain: float, test: Test) -> None:
-        # A gain that ties with an earlier one takes its value, so that age decides between them.
-        at = bisect.bisect_left(self._gains, gain - TIE)
-        if at == len(self._gains) or self._gains[at] > gain + TIE:
-            self._gains.insert(at, gain)
-        heapq.heappush(self.heap, (-self._gains[at], len(self.items)))
-        self.items.append((branch, test))
-
-
-class Grower:
+class Growth:
     """`poll` may raise at any time, and leaves every tree whole."""
 
     def __init__(self, scanner: Scanner, poll: Callable[[], None]) -> None:
@@ -81,25 +64,16 @@ class Grower:
 
         `go_on` hears of each split, and says whether to make another.
         """
-        waiting = Waiting()
+        grower = Grower(leaves, lambda new: map(self._best_split, new), splits, TIE)
+        for leaf, test in grower:
+            grower.new_leaves += self.split(leaf, test)
+            if go_on and not go_on(leaf):
+                break
 
-        def offer(leaves: Iterable[Branch]) -> None:
-            for leaf in leaves:
-                assert leaf.rows is not None
-                may_split = leaf.depth and len(leaf.rows) >= 2 * self.scanner.min_leaf
-                if may_split and leaf.errors and (best := self.scanner.best(leaf.rows, self.poll)):
-                    waiting.add(leaf, *best)
-
-        def split(numbers: list[int]) -> None:
-            nonlocal splits
-            leaf, test = waiting.items[numbers[0]]
-            children = self.split(leaf, test)
-            splits = splits - 1 if go_on is None or go_on(leaf) else 0
-            if splits:
-                offer(children)
-
-        offer(leaves if splits else ())
-        grow_best_first(waiting.heap, split, splits, lambda: splits != 0)
+    def _best_split(self, leaf: Branch) -> tuple[float, Test] | None:
+        assert leaf.rows is not None
+        may_split = leaf.depth and len(leaf.rows) >= 2 * self.scanner.min_leaf and leaf.errors
+        return self.scanner.best(leaf.rows, self.poll) if may_split else None
 
     def gain(self, branch: Branch) -> float:
         assert branch.split
@@ -107,21 +81,3 @@ class Grower:
             float(self.scanner.potential(each.counts)) for each in (branch, *branch.split[1:])
         )
         return max(0.0, whole - yes - no)
-
-    def replay(self, root: Branch) -> list[Branch]:
-        """A finished tree's splits, in best-first order."""
-        waiting = Waiting()
-        order: list[Branch] = []
-
-        def offer(branches: Iterable[Branch]) -> None:
-            for branch in branches:
-                if branch.split:
-                    waiting.add(branch, self.gain(branch), branch.split[0])
-
-        def split(numbers: list[int]) -> None:
-            order.append(branch := waiting.items[numbers[0]][0])
-            offer(branch.split[1:] if branch.split else ())
-
-        offer([root])
-        grow_best_first(waiting.heap, split, -1, lambda: True)
-        return order

@@ -19,17 +19,17 @@ from gpuodt.data.bitsets import MAX_TESTS, check_size, pack
 from gpuodt.data.effort import auto_size
 from gpuodt.data.features import Test
 from gpuodt.methods.top_down.cuts import Cuts, Rows
-from gpuodt.methods.top_down.growth import Branch, Grower
+from gpuodt.methods.top_down.growth import Branch, Growth
 from gpuodt.objectives.classes import Misclassification
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result
 
-_LEAST_TESTS = 64
+_MIN_TESTS = 64
 
 
 @dataclass
 class Lookahead:
-    grower: Grower
+    growth: Growth
     levels: int
     max_thresholds: int | str | None
     options: SearchOptions
@@ -40,7 +40,7 @@ class Lookahead:
         self, root: Branch, max_leaves: int | None, listen: Callable[[int], object]
     ) -> None:
         """`listen` hears of the errors that each change saves."""
-        scanner = self.grower.scanner
+        scanner = self.growth.scanner
         spare = max_leaves - root.cost()[1] if max_leaves else 0
         nodes = deque([(root, np.arange(len(scanner.labels)))])
         while nodes:
@@ -58,18 +58,18 @@ class Lookahead:
             answers = scanner.answers(test, rows)
             nodes += [(yes, rows[answers]), (no, rows[~answers])]
         if max_leaves:
-            self.grower.grow(root.leaves(), spare)
+            self.growth.grow(root.leaves(), spare)
 
     def _rival(self, branch: Branch, rows: Rows, max_leaves: int | None) -> Branch | None:
         """The exact subtree, grown on to the same limits. None if no subtree beats the leaf."""
-        grower, scanner = self.grower, self.grower.scanner
+        growth, scanner = self.growth, self.growth.scanner
         levels = self.levels if branch.depth < 0 else min(self.levels, branch.depth)
         # The present splits are among the tests, so the exact subtree is at least as good.
         top = (each for each in branch.walk() if each.depth > branch.depth - levels)
         tests = sorted({*self._tests(rows, levels), *(b.split[0] for b in top if b.split)})
         answers = np.zeros((len(rows), -(-len(tests) // 8)), np.uint8)
         for byte in range(answers.shape[1]):
-            grower.poll()
+            growth.poll()
             bits = [scanner.answers(test, rows) for test in tests[8 * byte : 8 * byte + 8]]
             answers[:, byte] = np.packbits(bits, axis=0, bitorder="little")[0]
 
@@ -87,43 +87,43 @@ class Lookahead:
         nodes, self.last = search.solve(data, problem, replace(self.options, verbose=False))
         self.subtrees += self.last.subtrees
         if not self.last.optimal:
-            grower.poll()
+            growth.poll()
         if not nodes.n_splits:
             return None
 
-        made = {0: grower.leaf(rows, branch.depth)}
+        made = {0: growth.leaf(rows, branch.depth)}
         for node in np.flatnonzero(nodes.test >= 0).tolist():
             if node not in made:
                 continue
             parent, own_rows = made[node], made[node].rows
-            sides = grower.split(parent, tests[nodes.test[node]])
-            # The kernels know no least weight, so a split of theirs may have to be taken back.
+            sides = growth.split(parent, tests[nodes.test[node]])
+            # The kernels know no minimum weight, so a split of theirs may have to be taken back.
             if min(side.counts.sum() for side in sides) < scanner.min_weight:
                 parent.split, parent.rows = None, own_rows
             else:
                 no, yes = nodes.children[node].tolist()
                 made[yes], made[no] = sides
         leaves = made[0].leaves()
-        grower.grow(leaves, max_leaves - len(leaves) if max_leaves else -1)
+        growth.grow(leaves, max_leaves - len(leaves) if max_leaves else -1)
         return made[0] if made[0].split else None
 
     def _tests(self, rows: Rows, levels: int) -> Iterator[Test]:
         """Cuts of this node's own rows, so that deep nodes get cuts as fine as the root's."""
-        scanner = self.grower.scanner
+        scanner = self.growth.scanner
         if self.max_thresholds != "auto":
             chosen = [
                 (cuts, _spread(cuts, int(self.max_thresholds or len(cuts.gain)), len(rows)))
-                for cuts in scanner.scan(rows, self.grower.poll)
+                for cuts in scanner.scan(rows, self.growth.poll)
             ]
             check_size(0, sum(len(kept) for _, kept in chosen), 0)
             return (cuts.test(at) for cuts, kept in chosen for at in kept.tolist())
         # The kernels' work goes with a power of the tests. So every level of the tree costs alike.
         size = auto_size(len(scanner.labels), scanner.n_classes, levels, scanner.min_leaf)
-        size = max(_LEAST_TESTS, int(size * (len(rows) / len(scanner.labels)) ** (1 / levels)))
+        size = max(_MIN_TESTS, int(size * (len(rows) / len(scanner.labels)) ** (1 / levels)))
         most = np.minimum([f.n_values if f.ordered else size for f in scanner.features], len(rows))
         each = _fair_share(most - 1, size)
         found: list[tuple[float, Test]] = []
-        for cuts in scanner.scan(rows, self.grower.poll):
+        for cuts in scanner.scan(rows, self.growth.poll):
             kept = _spread(cuts, each if levels > 1 else 2, len(rows))
             found += zip((-cuts.gain[kept]).tolist(), map(cuts.test, kept.tolist()), strict=True)
         return (test for _, test in sorted(found)[: MAX_TESTS - 2**levels])

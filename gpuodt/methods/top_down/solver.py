@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -14,15 +13,17 @@ from gpuodt.data.labels import Labels
 from gpuodt.data.schema import Condition, Schema
 from gpuodt.data.table import Table
 from gpuodt.data.tallies import Weighing
-from gpuodt.methods.columns import follow_majority, read_features
-from gpuodt.methods.top_down.cuts import Rows, Scanner
-from gpuodt.methods.top_down.growth import Branch, Grower
+from gpuodt.methods.columns import read_features
+from gpuodt.methods.ending import Ending
+from gpuodt.methods.top_down.cuts import TIE, Rows, Scanner
+from gpuodt.methods.top_down.growth import Branch, Growth
 from gpuodt.methods.top_down.impurity import Impurity, Reals
 from gpuodt.methods.top_down.lookahead import Lookahead
-from gpuodt.search.budget import Budget, OutOfTime
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result, Step
 from gpuodt.tree import Tree
+from gpuodt.tree.building import build_tree, number_nodes
 from gpuodt.tree.outcomes import Classes
 
 # Of the time limit. Spelling the tree and counting its rows again take the rest.
@@ -52,16 +53,16 @@ def solve(
     weighing = Weighing.of(weights)
     schema, features = read_features(X, table, weighing.copies)
     features = without_copies(features)
-    least = problem.min_leaf, options.min_share
-    scanner = Scanner(features, labels.numbers, weighing.weights, options.impurity, *least)
+    minimums = problem.min_leaf, options.min_share
+    scanner = Scanner(features, labels.numbers, weighing.weights, options.impurity, *minimums)
     # Growth counts in whole numbers, so that its sums are exact.
     unit = 1 if weights is None else float(weights.sum()) / scanner.weight
-    budget, status = Budget(search_options), "heuristic"
+    budget = Budget(search_options)
     budget.time_limit *= _GROWTH_SHARE
-    grower = Grower(scanner, budget.poll)
-    lookahead = Lookahead(grower, options.lookahead, options.max_thresholds, search_options)
+    growth = Growth(scanner, budget.poll)
+    lookahead = Lookahead(growth, options.lookahead, options.max_thresholds, search_options)
     depth = -1 if problem.max_depth is None else problem.max_depth
-    root = grower.leaf(np.arange(table.shape[0]), depth)
+    root = growth.leaf(np.arange(table.shape[0]), depth)
     errors, target = root.errors, options.target_error
 
     def record(saved: int) -> bool:
@@ -72,46 +73,27 @@ def solve(
         budget.history.append(Step(budget.seconds(), float(errors * unit), 0.0))
         return target is None or errors / scanner.weight > target
 
-    with closing(budget):
-        try:
-            limit = problem.max_leaves if record(0) else 1
-            grower.grow([root], (limit or 0) - 1, lambda each: record(_saved(each)))
-            if options.lookahead > 1:
-                # The size at which plain growth met a target is the limit for lookahead.
-                lookahead.improve(root, limit if target is None else root.cost()[1], record)
-        except OutOfTime:
-            status = "time_limit"
-        except KeyboardInterrupt:
-            status = "interrupted"
+    def grow() -> None:
+        limit = problem.max_leaves if record(0) else 1
+        growth.grow([root], (limit or 0) - 1, lambda each: record(_saved(each)))
+        if options.lookahead > 1:
+            # The size at which plain growth met a target is the limit for lookahead.
+            lookahead.improve(root, limit if target is None else root.cost()[1], record)
 
-    order = grower.replay(root)
-    tree = _tree(schema, scanner, root, order, labels, weights)
+    ending = Ending(budget, grow)
+    tree, order = _tree(schema, growth, root, labels, weights)
     leaves = np.flatnonzero(tree.children[:, 0] < 0).tolist()
     objective = float(sum(tree.by_class.errors(leaf) for leaf in leaves))
-    gains = [grower.gain(branch) for branch in order]
+    gains = [growth.gain(branch) for branch in order]
     whole = float(scanner.potential(root.counts))
     details = {
         "errors": [left * unit for left in accumulate([root.errors, *(-_saved(b) for b in order)])],
         "impurities": [max(0.0, left) for left in accumulate([whole, *(-gain for gain in gains)])],
         "gains": gains,
     }
-    seconds, last = budget.seconds(), lookahead.last
-    history = budget.history
-    if not history or history[-1].objective != objective:
-        history.append(Step(seconds, objective, 0.0))
-    backend, kernels = (last.backend, last.kernels) if last else ("numpy", "NumPy histograms")
-    return tree, Result(
-        objective,
-        0.0,
-        status,
-        _SCOPE,
-        backend,
-        kernels,
-        seconds,
-        tuple(history),
-        lookahead.subtrees,
-        details=details,
-    )
+    last = lookahead.last
+    engine = (last.backend, last.kernels) if last else ("numpy", "NumPy histograms")
+    return tree, ending.result(objective, None, _SCOPE, engine, details, lookahead.subtrees)
 
 
 def _saved(branch: Branch) -> int:
@@ -120,40 +102,28 @@ def _saved(branch: Branch) -> int:
 
 
 def _tree(
-    schema: Schema,
-    scanner: Scanner,
-    root: Branch,
-    order: list[Branch],
-    labels: Labels,
-    weights: Reals | None,
-) -> Tree:
-    """Step s makes nodes 2s - 1 and 2s, so the first 2t - 1 nodes are the tree of t leaves."""
-    branches = [root, *(child for each in order if each.split for child in each.split[1:])]
-    number = {branch: at for at, branch in enumerate(branches)}
-    conditions: list[Condition | None] = [None] * len(branches)
-    children = np.full((len(branches), 2), -1)
+    schema: Schema, growth: Growth, root: Branch, labels: Labels, weights: Reals | None
+) -> tuple[Tree, list[Branch]]:
+    """The tree, counted afresh in the user's weights, and its splits in best-first order."""
+    scanner, splits = growth.scanner, {}
+    branches, tests, children = number_nodes(root, lambda each: each.split, growth.gain, TIE)
     sizes = np.zeros(len(branches), np.int64)
     counts = np.zeros((len(branches), scanner.n_classes), np.int64 if weights is None else float)
-    reached = {root: np.arange(len(labels.numbers))}
-    for at, branch in enumerate(branches):
-        rows = reached.pop(branch)
+    reached = {0: np.arange(len(labels.numbers))}
+    for at, (no, yes) in enumerate(children.tolist()):
+        rows = reached.pop(at)
         sizes[at] = len(rows)
         counts[at] = np.bincount(
             labels.numbers[rows], None if weights is None else weights[rows], scanner.n_classes
         )
-        if not branch.split:
-            continue
-        test, yes, no = branch.split
-        answers = scanner.answers(test, rows)
-        reached[yes], reached[no] = rows[answers], rows[~answers]
-        condition, negated = _condition(scanner, test, rows)
-        if negated:
-            yes, no = no, yes
-        sides = int(no.counts.sum()), int(yes.counts.sum())
-        conditions[at] = follow_majority(schema, condition, *sides)
-        children[at] = number[no], number[yes]
-    chosen = [branch.counts.argmax() for branch in branches]  # whole numbers keep a tie a tie
-    return Tree(schema, conditions, children, Classes.of(counts, labels.classes, sizes, chosen))
+        if at in tests:
+            answers = scanner.answers(tests[at], rows)
+            reached[yes], reached[no] = rows[answers], rows[~answers]
+            splits[at] = _condition(scanner, tests[at], rows)
+    whole = np.array([branch.counts for branch in branches])  # whole numbers keep a tie a tie
+    outcome = Classes.of(counts, labels.classes, sizes, whole.argmax(axis=1))
+    tree = build_tree(schema, splits, children, outcome, whole.sum(axis=1))
+    return tree, [branches[at] for at in tests]
 
 
 def _condition(scanner: Scanner, test: Test, rows: Rows) -> tuple[Condition, bool]:
