@@ -1,12 +1,28 @@
+import gc
 import signal
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from tests.support import optional
 
 
 def pytest_configure(config):
     optional.register(config)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Neighbouring tests share kernels and clusters, so each process takes a long run of them."""
+    from xdist.scheduler import WorkStealingScheduling
+
+    return WorkStealingScheduling(config, log)
+
+
+def pytest_collection_finish():
+    """Thousands of tests live to the end, and each collection of garbage would walk them all."""
+    gc.freeze()
+    threadpool_limits(1)  # the threads of BLAS only spin beside a second test process
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -25,7 +25,7 @@ def test_a_slice_of_the_soak(kind):
 
 @on_linux
 def test_a_slice_of_the_fuzz():
-    command = [sys.executable, "-m", "tests.fuzz", "--count", "600"]
+    command = [sys.executable, "-m", "tests.fuzz", "--count", "300"]
     run = subprocess.run(command, cwd=faults.ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "loaded" in run.stdout

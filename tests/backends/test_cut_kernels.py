@@ -61,6 +61,7 @@ def test_rounds_of_any_width(width, monkeypatch):
         check_cut_backend("numpy", ranked_table("errors", rng, 50, 3, 3, 1 + seed % 2 * 4), rng)
 
 
+@pytest.mark.other_targets
 def test_the_kernels_of_the_other_vector_width():
     """Only 64-byte vectors take a mark as their mask. LLVM compiles them for any processor."""
     other = "portable" if FLAVOUR.vector_bytes == 64 else "avx512"

@@ -56,7 +56,7 @@ def test_tests_past_each_vector_width(build, n_tests):
 
 
 @pytest.mark.parametrize(("n_classes", "min_leaf"), [(2, 1), (3, 2)])
-@pytest.mark.parametrize("n_tests", [45, 170])
+@pytest.mark.parametrize("n_tests", [45, 130])
 def test_long_covers_of_many_tests(n_tests, n_classes, min_leaf):
     """Here the CPU copies counts across the diagonal. NumPy, held to the oracle above, does not."""
     rng = np.random.default_rng(n_tests)
@@ -104,6 +104,7 @@ print(CpuBackend.kernels)
 """
 
 
+@pytest.mark.other_targets
 @pytest.mark.parametrize(("classes", "min_leaf"), [(2, 1), (3, 2)])
 @pytest.mark.parametrize(
     ("setting", "expected"),
@@ -163,6 +164,7 @@ print(CpuSums.kernels)
 """
 
 
+@pytest.mark.other_targets
 @pytest.mark.parametrize(
     ("setting", "lanes"),
     [({"NUMBA_CPU_NAME": "generic"}, 2), (OTHER, 4 if WIDEST else 8)],

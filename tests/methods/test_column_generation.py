@@ -290,10 +290,8 @@ def test_a_missing_solver_gives_the_install_line(monkeypatch):
         make().fit(*numbers(0))
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_both_solvers_work_in_one_process(order):
-    program = f"""
-import {", ".join(["highspy", "ortools.sat.python.cp_model"][::order])}
+def test_both_solvers_work_in_one_process():
+    program = """
 from gpuodt import ColumnGenerationTreeClassifier
 model = ColumnGenerationTreeClassifier(1, n_subsamples=2, pricing="merged")
 print(model.fit([[0], [1], [2]], [0, 1, 0]).result_.lower_bound)

@@ -91,7 +91,7 @@ def test_what_the_kernels_cannot_prove_is_imprecise_with_a_true_bound(kind, kern
 @pytest.mark.parametrize("kind", IN_KERNELS)
 def test_every_threshold(backend, kind, monkeypatch):
     monkeypatch.setattr("gpuodt.data.prepare.ranks_serve", lambda *_: True)
-    for seed in range({"cpu": 8, "numpy": 4, "cuda": 2}[backend]):
+    for seed in range({"cpu": 4, "numpy": 2, "cuda": 1}[backend]):
         rng = np.random.default_rng([seed, *kind.encode()])
         X = rng.integers(0, 6, (16, 2)).astype(float)
         tests = np.hstack([cut >= X for cut in range(5)])

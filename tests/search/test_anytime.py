@@ -39,9 +39,9 @@ def check_gap(X, y, problem, solution):
         assert before.lower_bound <= after.lower_bound
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize("seed", range(15))
-def test_the_gap_is_true_wherever_the_clock_stops(strategy, seed, tiny_batches):
+@pytest.mark.parametrize("seed", range(20))
+def test_the_gap_is_true_wherever_the_clock_stops(seed, tiny_batches):
+    strategy = list(STRATEGIES)[seed // 5]  # each meets each depth
     X, y, problem = hard_problem(seed, [4, 5, 6, 7, None], limit_leaves=0.25, n_tests=(7, 9))
     data = bitsets(X, y)
     whole = solve(data, problem, timed(strategy=strategy)).result.seconds

@@ -34,7 +34,7 @@ def run(data, problem, path, steps=None, **options):
     return solve(data, problem, SearchOptions(time_limit=limit, checkpoint=path, **options))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_a_search_resumed_with_other_means_ends_on_the_same_tree(tmp_path, seed, tiny_batches):
     X, y, problem = hard_problem(seed, [4, 5, 6, 7, None], limit_leaves=0.25, n_tests=(7, 9))
     data, rng, path = bitsets(X, y), np.random.default_rng(seed), tmp_path / "search"

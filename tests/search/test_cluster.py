@@ -276,7 +276,8 @@ def test_a_worker_dies_as_the_data_arrives(client, monkeypatch):
 
     monkeypatch.setattr(client, "register_plugin", kill_first)
     check_same(tree(client=client).fit(X, Y))
-    client.wait_for_workers(2)
+    # The scheduler may still list the dead worker.
+    eventually(lambda: len(client.run(os.getpid, on_error="ignore")) == 2)
 
 
 def test_a_worker_is_added_mid_search(client, answers, monkeypatch):
@@ -389,9 +390,7 @@ def test_dask_is_optional():
     code = """
 import sys
 sys.modules["distributed"] = None
-from gpuodt.search import Means
-from gpuodt.search import Problem
-from gpuodt.search import solve
+from gpuodt.search import Problem, SearchOptions, solve
 from tests.support.problems import bitsets
 data = bitsets([[0], [1]], [0, 1])
 solve(data, Problem(), SearchOptions(backend="numpy"))

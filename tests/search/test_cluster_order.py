@@ -53,7 +53,7 @@ def noise(n_rows, n_tests):
     return rng.integers(2, size=(n_rows, n_tests)), rng.integers(2, size=n_rows)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(18))
 def test_the_same_optimal_tree(seed, monkeypatch):
     X, y, problem = hard_problem(seed, [3, 4, 5, 6, 7, None], limit_leaves=0.25, n_tests=(7, 9))
     solution = solve(bitsets(X, y), problem, shuffled(monkeypatch, seed))

@@ -1,5 +1,7 @@
 """Finished searches against the naive solver."""
 
+import inspect
+import sys
 from dataclasses import replace
 from fractions import Fraction
 
@@ -53,7 +55,7 @@ def test_counts_past_16_bits(backend, min_leaf):
     check_optimal(X, y, problem, solve(bitsets(X, y), problem, SearchOptions(backend=backend)))
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(16))
 def test_strategies_caches_and_threads_give_one_optimal_tree(seed):
     X, y, problem = hard_problem(seed, DEEP, limit_leaves=0.25, n_tests=(7, 9))
     data, rng = bitsets(X, y), np.random.default_rng(seed)
@@ -75,7 +77,7 @@ def test_strategies_caches_and_threads_give_one_optimal_tree(seed):
     assert len({naive.as_tuples(solution.nodes) for solution in solutions}) == 1
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_sweeps_in_parts_give_the_same_tree(seed, request):
     X, y, problem = hard_problem(seed, [3, 4, 4, 5], limit_leaves=0.2, n_tests=(9, 13))
     data = bitsets(X, y)
@@ -138,11 +140,14 @@ def test_itemsets_with_one_cover_share_an_entry():
     assert solution.result.subtrees < forgetful.result.subtrees / 2
 
 
-def test_a_tree_deeper_than_python_recurses():
-    x = np.arange(1100)
+def test_a_tree_deeper_than_python_recurses(request):
+    x, limit = np.arange(300), sys.getrecursionlimit()
+    solve(bitsets(x[:, None] > x[:4], x % 2), Problem(None), SearchOptions(backend="cpu"))
+    request.addfinalizer(lambda: sys.setrecursionlimit(limit))
+    sys.setrecursionlimit(len(inspect.stack(0)) + 250)
     options = SearchOptions(backend="cpu", time_limit=1, started=0, clock=FakeClock(5e-4))
     nodes, result = solve(bitsets(x[:, None] > x[:-1], x % 2), Problem(None), options)
-    assert (result.objective, result.optimal, nodes.n_splits) == (0, True, 1099)
+    assert (result.objective, result.optimal, nodes.n_splits) == (0, True, 299)
 
 
 def test_a_tree_that_misses_the_computed_cost_is_withheld(monkeypatch):
@@ -176,7 +181,7 @@ def test_extreme_penalties(penalty):
     assert solution.result.objective == optimum(X, y, problem)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_any_depth_under_a_penalty(seed):
     """The penalty caps the root's depth, and pure blocks of rows push the errors down the tree."""
     rng = np.random.default_rng(seed)

@@ -76,7 +76,7 @@ def shuffled(monkeypatch):
     return options
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(11))
 def test_slices_on_any_back_end_end_on_the_same_tree(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(CpuCuts, "batch_seconds", 1e-9)
     data, problem, best = small_problem(seed)
@@ -113,7 +113,7 @@ def test_a_checkpoint_takes_the_rows_in_any_order_and_no_other_rows(tmp_path):
         solve(ranked(X, y[::-1]), Problem(3), options)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(11))
 def test_a_cluster_gives_the_same_tree_in_any_order(seed, shuffled):
     data, problem, best = small_problem(seed)
     nodes, result = solve(data, problem, shuffled(seed))

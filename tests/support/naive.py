@@ -11,7 +11,12 @@ from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS
 
 def optimum(X, y, depth, min_leaf=1, penalty=0, max_leaves=None):
     """The least errors plus penalties over all trees, by trying every test at every node."""
-    return _least(X, _errors(np.asarray(y)), depth, min_leaf, Fraction(str(penalty)), max_leaves)
+    # In whole units, since fractions are slow.
+    price, unit = Fraction(str(penalty)).as_integer_ratio()
+    errors = _errors(np.asarray(y))
+    return Fraction(
+        _least(X, lambda rows: errors(rows) * unit, depth, min_leaf, price, max_leaves), unit
+    )
 
 
 def least_cost(X, cost, depth, min_leaf=1, penalty=0, max_leaves=None):

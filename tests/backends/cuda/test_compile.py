@@ -19,6 +19,10 @@ FILES = sorted({signature.file for signature in KERNELS.values()})
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
+def others(*capabilities):
+    return [pytest.param(each, marks=pytest.mark.other_targets) for each in capabilities]
+
+
 class Compiled(NamedTuple):
     ptx: str
     cubin: bytes
@@ -58,7 +62,7 @@ def parameter_sizes(ptx):
     return sizes
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+@pytest.mark.parametrize("capability", [90, *others(75, 80, 120)])
 def test_kernels_compile_cleanly_with_the_declared_parameters(capability):
     found = {}
     for file in FILES:
@@ -71,7 +75,7 @@ def test_kernels_compile_cleanly_with_the_declared_parameters(capability):
     }
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [90, *others(80)])
 def test_no_kernel_spills(capability):
     log = "".join(compiled(file, capability).log for file in FILES)
     pattern = r"for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes"
@@ -79,7 +83,7 @@ def test_no_kernel_spills(capability):
     assert found == dict.fromkeys(KERNELS, (0, 0, 0))
 
 
-@pytest.mark.parametrize("capability", [75, 80, 90, 120])
+@pytest.mark.parametrize("capability", [90, *others(75, 80, 120)])
 @pytest.mark.parametrize("file", ["sum_select.cu", "sum_finish.cu", "cuts.cu"])
 def test_no_operation_on_doubles_may_be_fused(file, capability):
     """ptxas contracts only those that name no rounding mode."""
@@ -95,7 +99,7 @@ def nvdisasm():
     return shutil.which("nvdisasm", path=os.pathsep.join([*folders, os.environ["PATH"]]))
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("capability", [90, *others(80)])
 @pytest.mark.parametrize("file", ["count.cu", "fused.cu"])
 def test_sass_holds_the_one_bit_mma(file, capability, tmp_path):
     (tmp_path / "kernels.cubin").write_bytes(compiled(file, capability).cubin)

@@ -81,6 +81,7 @@ def test_packing_edges(cuda):
         pack_on_device(to_device(np.ones(3)))
 
 
+@pytest.mark.other_targets
 def test_every_kernel_under_address_and_undefined_behaviour_sanitizers():
     environment = None if build.missing() else build.sanitizer_environment()
     if environment is None:
