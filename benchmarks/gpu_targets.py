@@ -26,11 +26,10 @@ from gpuodt import (
     OptimalTreeClassifier,
     OptimalTreeRegressor,
 )
-from gpuodt.backends.cuda import devices
-from gpuodt.backends.cuda.backend import describe
+from gpuodt.backends.cuda import CudaBackend, devices
 from gpuodt.backends.cuda.counting import Counter
 from gpuodt.backends.cuda.lane import Lane
-from gpuodt.backends.cuda.plan import Tuning, boxes, roots_of
+from gpuodt.backends.cuda.plan import Planner, Tuning, boxes, roots_of
 from gpuodt.backends.cuda.resident import Resident
 from gpuodt.backends.protocol import Stop, Sweep
 from gpuodt.data.bitsets import Bitsets, pack
@@ -109,7 +108,7 @@ def warm_up(sizes: Sizes) -> None:
 def card(sizes: Sizes, limit: float) -> Outcome:
     (device,) = devices.runtime.open(None)
     versions = ", ".join(map(" ".join, devices.runtime.driver().versions().items()))
-    return Outcome(True, f"{describe(device)}, sm_{device.card.capability}; {versions}")
+    return Outcome(True, f"{CudaBackend.describe(device)}, sm_{device.card.capability}; {versions}")
 
 
 def both_fits(make: Callable[..., Any], X: Any, y: Any, limit: float) -> list[Any]:
@@ -230,19 +229,20 @@ def counting_rate(sizes: Sizes, limit: float) -> Outcome:
     lists = ([[1]], [range(n)], [n], [data.n_rows])
     itemsets, tests, n_tests, n_rows = (np.array(part, np.int32) for part in lists)
     job = Sweep(itemsets, tests, n_tests, n_rows, 4, 0, n, sized=False)
-    resident = Resident(devices.runtime.open(None)[0], data, 1, Tuning(fuse_chunks=0))
+    (device,) = devices.runtime.open(None)
+    planner = Planner(data, 1, device.card, device.mma, Tuning(fuse_chunks=0))
+    resident = Resident(device, data, planner)
     plan = resident.planner.batch(job, range(1), resident.budget)
     times: list[float] = []
 
     def count(lane: Lane) -> None:
-        counter = Counter(lane, resident, plan, Stop())
-        counter.gather(itemsets, tests, n_tests)
-        cells = counter.reserve(plan.own_rows, resident.channels, plan.columns)
+        counter = Counter(lane, resident, plan, job, slice(1), Stop())
+        cells = counter.reserve(plan.own_rows)
         while len(times) < 5 and sum(times) < limit / 2:
             lane.synchronize()
             started = time.perf_counter()
             for roots, ranks in boxes(roots_of(job, n), range(plan.pairs), n, plan.own_rows):
-                counter.count(cells, resident.channels, plan.columns, 3, roots, ranks)
+                counter.count(cells, 3, roots, ranks)
             lane.synchronize()
             times.append(time.perf_counter() - started)
 

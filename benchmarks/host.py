@@ -50,7 +50,7 @@ class Replay:
 
 
 def replay(X, y, depth):
-    data = pack(np.packbits(X, axis=1, bitorder="little"), X.shape[1], y, y.max() + 1)
+    data = pack(np.packbits(X, axis=1, bitorder="little"), X.shape[1], y, int(y.max()) + 1)
     backend, times = Replay(data), []
     with mock.patch.object(space, "choose_backend", return_value=backend):
         for _ in range(8):

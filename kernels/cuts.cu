@@ -7,7 +7,7 @@
 
 constexpr int GROUP = 16;
 enum { BASE_CHANNEL, ROWS_CHANNEL, FIRST_INPUT };
-enum { PROBE_COVER, PROBE_CUT, PROBE_AXIS, PROBE_LEAST, PROBE_RELAXED, PROBE_FIELDS };
+enum { PROBE_COVER, PROBE_CUT, PROBE_AXIS, PROBE_MIN_LEAF, PROBE_RELAXED, PROBE_FIELDS };
 enum { SIDE_ROWS, SIDE_BASE, SIDE_LEAF, SIDE_EXACT, SIDE_RELAXED, SIDE_FIELDS };
 
 // `Ranks`, and what each row adds to a leaf.
@@ -169,7 +169,7 @@ DEVICE void best_stumps(const Ranked& data, const Groups& groups, const Walk& wa
     sides[32 * SIDE_BASE] = totals[32 * BASE_CHANNEL];
     sides[32 * SIDE_LEAF] = score() + SCORE_BIAS;
   }
-  const int least = groups.probe(walk.group, PROBE_LEAST, lane_id());
+  const int min_leaf = groups.probe(walk.group, PROBE_MIN_LEAF, lane_id());
   const int relaxed = groups.probe(walk.group, PROBE_RELAXED, lane_id());
   int count = walk.sums[32 * ROWS_CHANNEL];
   i64 exact = -SCORE_BIAS, loose = -SCORE_BIAS;
@@ -179,7 +179,7 @@ DEVICE void best_stumps(const Ranked& data, const Groups& groups, const Walk& wa
     if (entry & 1 && fewer >= relaxed) {
       const i64 found = score();
       loose = max(loose, found);
-      if (fewer >= least) exact = max(exact, found);
+      if (fewer >= min_leaf) exact = max(exact, found);
     }
     const i64 holds = walk.holds(entry >> 1);
     count += holds;
@@ -191,7 +191,7 @@ DEVICE void best_stumps(const Ranked& data, const Groups& groups, const Walk& wa
 }
 
 // `sides` is [groups][SIDE_FIELDS][32], zero at first. Its scores have SCORE_BIAS added.
-#define DEFINE_CUT_STUMPS(name, Function)                                                       \
+#define CUT_STUMPS_KERNEL(name, Function)                                                       \
   KERNEL(128, 4)                                                                                \
   cut_stumps_##name(Ranked data, Sorted sorted, Groups groups, double unit, u64* sides) {       \
     const Walk walk(data, sorted, groups);                                                      \
@@ -204,4 +204,4 @@ DEVICE void best_stumps(const Ranked& data, const Groups& groups, const Walk& wa
     else                                                                                        \
       best_stumps<Function, 0>(data, groups, walk, unit, sides);                                \
   }
-FOR_EACH_LEAF_FUNCTION(DEFINE_CUT_STUMPS)
+FOR_EACH_LEAF_FUNCTION(CUT_STUMPS_KERNEL)

@@ -1,5 +1,5 @@
 // Offers each cell its leaf, and turns scores into errors in place.
-#include "scores.cuh"
+#include "layout.cuh"
 
 // One channel's weight in the four cells of (a, b), numbered 2 * answer to a + answer to b.
 DEVICE void cell_weights(const Table& singles, int channel, int a, int b, int (&weights)[4]) {
@@ -12,7 +12,7 @@ DEVICE void cell_weights(const Table& singles, int channel, int a, int b, int (&
 // One thread per pair (a, b) of the parent blockIdx.y. The leaves of `first <= a < last` belong to
 // this sweep. If `singles` is signed, `unsigned_singles` gives the cells' rows; else it is null.
 KERNEL(128) finish(const int* n_tests, Table singles, Table unsigned_singles, int first, int last,
-                   Scores scores, int* top) {
+                   Scores<int> scores, int* top) {
   const int parent = blockIdx.y, at = thread_id(), a = at / scores.n_b, b = at % scores.n_b;
   if (a >= scores.n_a) return;
   const bool is_signed = unsigned_singles.cells != nullptr;
@@ -32,7 +32,7 @@ KERNEL(128) finish(const int* n_tests, Table singles, Table unsigned_singles, in
 #pragma unroll
   for (int s = 0; s < 4; ++s) {
     const bool exists = named && (a > 0 || s / 2) && (b > 0 || s % 2);
-    if (!exists || a < first || a >= last || rows[s] < scores.least) leaf[s] = -ILLEGAL;
+    if (!exists || a < first || a >= last || rows[s] < scores.min_leaf) leaf[s] = -ILLEGAL;
     for (int size = 0; size < scores.sizes; ++size) {
       int& cell = scores.cell(parent, size, s, a, b);
       const int best = max(leaf[s], cell - 1);

@@ -9,7 +9,7 @@ constexpr int TILE_STRIDE = 36;  // 32 rows, and 4 more so that the stores avoid
 // one row per lane, through a tile of shared memory that no other warp touches.
 template <bool MMA, bool SIGNED>
 DEVICE void count_and_select(const Parents& parents, const Channels& channels, const Rows& rows,
-                             const Lower& lower, const Scores& scores) {
+                             const Lower& lower, const Scores<int>& scores) {
   constexpr int TILES = SIGNED ? 4 : 2, PAIRS = 4 * TILES;
   DYNAMIC_SHARED(int2, block_tiles);  // [warps][channels][PAIRS][TILE_STRIDE]
   const int n_channels = SIGNED ? 1 : channels.size;
@@ -20,7 +20,7 @@ DEVICE void count_and_select(const Parents& parents, const Channels& channels, c
 
   WarpCounter<MMA, TILES> counter(rows, first, end, n);
   const Triple triple = rows.triple(min(first + lane_id(), end - 1), n);
-  Selector<3, SIGNED> selector(lower, triple, n, scores.least);
+  Selector<3, SIGNED> selector(lower, triple, n, scores.min_leaf);
   for (int column = 0; column < n; column += 8 * TILES) {
     const int tiles = (n - column + 7) / 8;
     for (int channel = 0; channel < n_channels; ++channel) {
@@ -44,10 +44,10 @@ DEVICE void count_and_select(const Parents& parents, const Channels& channels, c
 #define SIGNED_BLOCKS 3
 #endif
 
-#define FUSED_KERNEL(name, MMA, SIGNED)                                                 \
-  KERNEL(FUSED_THREADS, SIGNED ? SIGNED_BLOCKS : 3)                                     \
-  name(Parents parents, Channels channels, Rows rows, Lower lower, Scores scores) {     \
-    count_and_select<MMA, SIGNED>(parents, channels, rows, lower, scores);              \
+#define FUSED_KERNEL(name, MMA, SIGNED)                                                  \
+  KERNEL(FUSED_THREADS, SIGNED ? SIGNED_BLOCKS : 3)                                      \
+  name(Parents parents, Channels channels, Rows rows, Lower lower, Scores<int> scores) { \
+    count_and_select<MMA, SIGNED>(parents, channels, rows, lower, scores);               \
   }
 
 FUSED_KERNEL(fused_popc_signed, false, true)

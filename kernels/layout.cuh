@@ -6,6 +6,7 @@
 #include "platform.cuh"
 
 constexpr int CHUNK_WORDS = 4;  // 256 bits, the depth of one MMA
+[[maybe_unused]] constexpr int ILLEGAL = 1 << 29;  // negated as a score, it keeps any sum negative
 
 // The listed tests of each parent, squeezed to its cover. Every segment starts a new chunk.
 struct Parents {
@@ -44,6 +45,26 @@ struct Table {
   DEVICE int count(i64 slab, int number, int channel, int j) const {
     const int2 two = row(slab, number)[(i64)(channel * (columns / 2) + j / 2) * rows];
     return j % 2 ? two.y : two.x;
+  }
+};
+
+// What the selection maximises. With a channel per class, a subtree's score is the rows that it
+// gets right. With one signed channel, it is those less the rows that it gets wrong. Either adds
+// up over leaves, and neither is ever negative. Sums have the scores of `leaves.cuh`.
+template <typename Cell>
+struct Scores {
+  // [parent][sizes][2][2][n_a][n_b]: the best score plus 1, or for sums SCORE_BIAS; 0 for none.
+  Cell* cells;
+  // [parent][sizes]: (score + 1) << 32 | ~position, so that the first best one wins. For sums,
+  // [parent][sizes][columns]: the whole parent's score under each position.
+  u64* top;
+  int sizes;  // 4, for at most 1, 2, 3 and 4 leaves; or 1, for 4 alone
+  int n_a;
+  int n_b;
+  int min_leaf;  // 0 if a leaf may be empty; if not, channel 0 of a table of sums counts rows
+
+  DEVICE Cell& cell(int parent, int size, int answers, int a, int b) const {
+    return cells[((((i64)parent * sizes + size) * 4 + answers) * n_a + a) * n_b + b];
   }
 };
 

@@ -56,16 +56,16 @@ struct Poisson {
 };
 
 // Score several leaves, whose sums in a channel come from read(channel, sums). One that has fewer
-// than `least` rows scores -ILLEGAL_TICKS.
+// than `min_leaf` rows scores -ILLEGAL_TICKS.
 template <typename Function, int LEAVES, typename Read>
-DEVICE void score_leaves(const Leaf& leaf, int channels, int least, Read read,
+DEVICE void score_leaves(const Leaf& leaf, int channels, int min_leaf, Read read,
                          i64 (&scores)[LEAVES]) {
   i64 sums[LEAVES];
   u32 too_small = 0;
   read(0, sums);
-  if (least) {
+  if (min_leaf) {
 #pragma unroll
-    for (int s = 0; s < LEAVES; ++s) too_small |= (u32)(sums[s] < least) << s;
+    for (int s = 0; s < LEAVES; ++s) too_small |= (u32)(sums[s] < min_leaf) << s;
   }
   if (leaf.first_input) read(leaf.first_input, sums);
 

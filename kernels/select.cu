@@ -6,17 +6,17 @@ constexpr int SELECT_THREADS = 128;
 // One thread per row of the launch.
 template <int ORDER, bool SIGNED>
 DEVICE void select_stored(const int* n_tests, const Rows& rows, const Table& own,
-                          const Lower& lower, const Scores& scores) {
+                          const Lower& lower, const Scores<int>& scores) {
   const int n = n_tests[blockIdx.z], row = rows.first + thread_id();
   if (row >= rows.end(n)) return;
-  Selector<ORDER, SIGNED> selector(lower, rows.triple(row, n), n, scores.least);
+  Selector<ORDER, SIGNED> selector(lower, rows.triple(row, n), n, scores.min_leaf);
   selector.scan({own.row(launch_slab(), row), own.columns / 2, own.rows}, 0, (n + 1) / 2);
   selector.credit(scores);
 }
 
 #define SELECT_KERNEL(name, ORDER, SIGNED)                                          \
   KERNEL(SELECT_THREADS, SIGNED ? 4 : 3)                                            \
-  name(const int* n_tests, Rows rows, Table own, Lower lower, Scores scores) {      \
+  name(const int* n_tests, Rows rows, Table own, Lower lower, Scores<int> scores) { \
     select_stored<ORDER, SIGNED>(n_tests, rows, own, lower, scores);                \
   }
 

@@ -1,7 +1,7 @@
 // One thread finds the best stump of each cover that its one, two or three tests cut out, and
 // credits the cells above them. Bits 0, 1 and 2 of a cover's number are the answers to i, b and a.
 #pragma once
-#include "scores.cuh"
+#include "layout.cuh"
 
 // The rows of lower order. Where all pairs fit in memory, `heads` and `band` are the same table.
 struct Lower {
@@ -23,7 +23,7 @@ struct Selector {
   static constexpr int OWN = COVERS - 1;
 
   const int parent = blockIdx.z;
-  const int channels, channel_pairs, least;
+  const int channels, channel_pairs, min_leaf;
   int position[3];
   const int2* subset[OWN];  // the row of each proper subset of the tests
   int stride[OWN];
@@ -31,9 +31,9 @@ struct Selector {
   int high[COVERS] = {}, low[COVERS] = {};
   int stump[COVERS], size[COVERS];
 
-  DEVICE Selector(const Lower& lower, Triple triple, int n, int least)
-      : channels(lower.singles.channels), channel_pairs(lower.singles.columns / 2), least(least),
-        position{triple.i, triple.b, triple.a} {
+  DEVICE Selector(const Lower& lower, Triple triple, int n, int min_leaf)
+      : channels(lower.singles.channels), channel_pairs(lower.singles.columns / 2),
+        min_leaf(min_leaf), position{triple.i, triple.b, triple.a} {
 #pragma unroll
     for (int s = 0; s < OWN; ++s) {
       const Table& table = !is_pair(s) ? lower.singles : s == 3 ? lower.band : lower.heads;
@@ -63,7 +63,7 @@ struct Selector {
   }
 
   // Each of the tests in turn heads a subtree, in the cells that the others cut out.
-  DEVICE void credit(const Scores& scores) {
+  DEVICE void credit(const Scores<int>& scores) {
     int leaf[COVERS];
     if constexpr (SIGNED) {
       totals(0, leaf);
@@ -140,7 +140,7 @@ struct Selector {
     }
 #pragma unroll
     for (int s = 0; s < COVERS; ++s)
-      if (rows[s] < least) leaf[s] = -ILLEGAL;
+      if (rows[s] < min_leaf) leaf[s] = -ILLEGAL;
   }
 
   DEVICE void scan_classes(const OwnRow& own, int first, int k) {
@@ -161,7 +161,7 @@ struct Selector {
 #pragma unroll
     for (int at = 0; at < 2 * COVERS; ++at) {
       const int j = at / COVERS, s = at % COVERS;
-      if (min(passed[j][s], size[s] - passed[j][s]) >= least)
+      if (min(passed[j][s], size[s] - passed[j][s]) >= min_leaf)
         stump[s] = max(stump[s], yes[j][s] + no[j][s]);
     }
   }

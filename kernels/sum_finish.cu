@@ -15,7 +15,7 @@ DEVICE void cell_sums(const SumTable& singles, int channel, int a, int b, i64 (&
 template <typename Function>
 DEVICE void finish_sums(const int* n_tests, const int* flipped, const SumTable& singles,
                         const SumTable& bases, int first, int last, const Leaf& leaf,
-                        const SumScores& scores, int* top) {
+                        const Scores<u64>& scores, int* top) {
   const int parent = blockIdx.y, at = thread_id(), a = at / scores.n_b, b = at % scores.n_b;
   if (a >= scores.n_a) return;
   const int n = n_tests[parent];
@@ -25,7 +25,7 @@ DEVICE void finish_sums(const int* n_tests, const int* flipped, const SumTable& 
   int flips = 0;
   if (named) {
     const auto read = [&](int channel, i64 (&sums)[4]) { cell_sums(singles, channel, a, b, sums); };
-    score_leaves<Function>(leaf, singles.channels, scores.least, read, leaves);
+    score_leaves<Function>(leaf, singles.channels, scores.min_leaf, read, leaves);
     cell_sums(bases, 0, a, b, base);
     flipped += (i64)parent * singles.columns;
     flips = 2 * flipped[a] + flipped[b];
@@ -68,14 +68,14 @@ DEVICE void score_columns(const SumTable& table, const Leaf& leaf, i64* out) {
   out[j] = score[0];
 }
 
-#define SUM_FINISH_KERNELS(name, Function)                                                       \
-  KERNEL(128) finish_##name(const int* n_tests, const int* flipped, SumTable singles,            \
-                            SumTable bases, int first, int last, Leaf leaf, SumScores scores,    \
-                            int* top) {                                                          \
-    finish_sums<Function>(n_tests, flipped, singles, bases, first, last, leaf, scores, top);     \
-  }                                                                                              \
-  KERNEL(128) score_##name(SumTable table, Leaf leaf, i64* out) {                                \
-    score_columns<Function>(table, leaf, out);                                                   \
+#define SUM_FINISH_KERNELS(name, Function)                                                      \
+  KERNEL(128) finish_##name(const int* n_tests, const int* flipped, SumTable singles,           \
+                            SumTable bases, int first, int last, Leaf leaf, Scores<u64> scores, \
+                            int* top) {                                                         \
+    finish_sums<Function>(n_tests, flipped, singles, bases, first, last, leaf, scores, top);    \
+  }                                                                                             \
+  KERNEL(128) score_##name(SumTable table, Leaf leaf, i64* out) {                               \
+    score_columns<Function>(table, leaf, out);                                                  \
   }
 
 FOR_EACH_LEAF_FUNCTION(SUM_FINISH_KERNELS)

@@ -6,7 +6,9 @@ constexpr int SUM_SELECT_THREADS = 128;
 
 // As `Lower`.
 struct SumLower {
-  SumTable singles, heads, band;
+  SumTable singles;
+  SumTable heads;
+  SumTable band;
 };
 
 // One warp's scores, on their way from a lane per column to a lane per cover.
@@ -17,7 +19,7 @@ struct Board {
 
 template <int ORDER, typename Function>
 DEVICE void find_stumps(const i64* const (&subset)[1 << ORDER], const SumTable& shape, int n,
-                        const Leaf& leaf, int least, Board& board) {
+                        const Leaf& leaf, int min_leaf, Board& board) {
   constexpr int COVERS = 1 << ORDER;
 #pragma unroll
   for (int s = 0; s < COVERS; ++s) board.stumps[s][lane_id()] = -ILLEGAL_TICKS;
@@ -38,7 +40,7 @@ DEVICE void find_stumps(const i64* const (&subset)[1 << ORDER], const SumTable& 
         sides[s] = passing[s], sides[COVERS + s] = total[s] - passing[s];
     };
     i64 scores[2 * COVERS];
-    score_leaves<Function>(leaf, shape.channels, least, read, scores);
+    score_leaves<Function>(leaf, shape.channels, min_leaf, read, scores);
 #pragma unroll
     for (int s = 0; s < COVERS; ++s) {
       // Position 0 splits nothing, and so stands for the leaf.
@@ -51,7 +53,8 @@ DEVICE void find_stumps(const i64* const (&subset)[1 << ORDER], const SumTable& 
 
 // Lane `head * COVERS + s` lets the test `head` part cover s from its sibling.
 template <int ORDER>
-DEVICE void credit_cells(const Board& board, Triple triple, int columns, const SumScores& scores) {
+DEVICE void credit_cells(const Board& board, Triple triple, int columns,
+                         const Scores<u64>& scores) {
   constexpr int COVERS = 1 << ORDER;
   const int parent = blockIdx.z, s = lane_id() % COVERS, head = lane_id() / COVERS;
   i64 stump = -ILLEGAL_TICKS;
@@ -84,7 +87,7 @@ DEVICE void credit_cells(const Board& board, Triple triple, int columns, const S
 
 template <int ORDER, typename Function>
 DEVICE void select_sums(const int* n_tests, const Rows& rows, const SumTable& own,
-                        const SumLower& lower, const Leaf& leaf, const SumScores& scores) {
+                        const SumLower& lower, const Leaf& leaf, const Scores<u64>& scores) {
   DYNAMIC_SHARED(i64, memory);
   Board& board = ((Board*)memory)[threadIdx.x / 32];
   const int parent = blockIdx.z, n = n_tests[parent], row = rows.first + thread_id() / 32;
@@ -100,16 +103,16 @@ DEVICE void select_sums(const int* n_tests, const Rows& rows, const SumTable& ow
   }
   subset[OWN] = own.row(launch_slab(), row);
 
-  find_stumps<ORDER, Function>(subset, own, n, leaf, scores.least, board);
+  find_stumps<ORDER, Function>(subset, own, n, leaf, scores.min_leaf, board);
   __syncwarp();  // the board is full
   credit_cells<ORDER>(board, triple, own.columns, scores);
 }
 
-#define SUM_SELECT_KERNEL(ORDER, name, Function)                                           \
-  KERNEL(SUM_SELECT_THREADS, 3)                                                            \
-  select_##ORDER##_##name(const int* n_tests, Rows rows, SumTable own, SumLower lower,     \
-                          Leaf leaf, SumScores scores) {                                   \
-    select_sums<ORDER, Function>(n_tests, rows, own, lower, leaf, scores);                 \
+#define SUM_SELECT_KERNEL(ORDER, name, Function)                                       \
+  KERNEL(SUM_SELECT_THREADS, 3)                                                        \
+  select_##ORDER##_##name(const int* n_tests, Rows rows, SumTable own, SumLower lower, \
+                          Leaf leaf, Scores<u64> scores) {                             \
+    select_sums<ORDER, Function>(n_tests, rows, own, lower, leaf, scores);             \
   }
 #define SUM_SELECT_KERNELS(name, Function) \
   SUM_SELECT_KERNEL(1, name, Function)     \

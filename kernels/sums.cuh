@@ -23,17 +23,3 @@ struct SumTable {
     return cells + (slab * rows + (number - first)) * channels * columns;
   }
 };
-
-// `Scores` in 64 bits. A cell holds the best score plus SCORE_BIAS, or 0 for none.
-struct SumScores {
-  u64* cells;  // [parent][sizes][2][2][n_a][n_b]
-  u64* top;    // [parent][sizes][columns]: the whole parent's score under each position
-  int sizes;
-  int n_a;
-  int n_b;
-  int least;  // if it is not 0, channel 0 of every table counts rows
-
-  DEVICE u64& cell(int parent, int size, int answers, int a, int b) const {
-    return cells[((((i64)parent * sizes + size) * 4 + answers) * n_a + a) * n_b + b];
-  }
-};

@@ -67,10 +67,10 @@ FAULTS = {
         "the last vector is skipped": ("heads(best), step\n", "heads(best), 2 * step\n"),
     },
     ("backends/cuts/refine.py", "backends/test_cut_kernels.py search/test_thresholds.py"): {
-        "a gap of one cut is dropped": ("gap.above - gap.below > 1", "gap.above - gap.below > 2"),
+        "an interval of one cut is dropped": ("each.below > 1", "each.below > 2"),
         "a probe keeps the minimum leaf size": (
-            "least - (gap.most - gap.fewest - 1), 1)",
-            "least, 1)",
+            "min_leaf - (each.most - each.fewest - 1), 1)",
+            "min_leaf, 1)",
         ),
     },
     ("search/frames/thresholds/recurrence.py", "search/test_thresholds.py"): {

@@ -12,9 +12,7 @@ from gpuodt.backends import choose_backend
 from gpuodt.backends.cpu import CpuBackend, CpuSums
 from gpuodt.backends.cpu import backend as cpu
 from gpuodt.backends.cpu.target import FLAVOUR
-from gpuodt.backends.numpy import NumpyBackend, NumpySums
-from gpuodt.backends.numpy import sums as numpy_sums
-from gpuodt.backends.numpy import sweep as numpy_sweep
+from gpuodt.backends.numpy import NumpyBackend, NumpySums, products
 from gpuodt.backends.protocol import Cancelled, Stop
 from tests.support import naive
 from tests.support.contract import check_backend, check_sums, random_sweep
@@ -71,9 +69,9 @@ def test_long_covers_of_many_tests(n_tests, n_classes, min_leaf):
 @pytest.mark.parametrize("seed", range(8))
 def test_matrices_too_large_to_store(monkeypatch, seed):
     monkeypatch.setattr(cpu, "_STORE_BYTES", 2000)
-    monkeypatch.setattr(numpy_sweep, "_STORE_BYTES", 0)
-    monkeypatch.setattr(numpy_sweep, "_BATCH_COUNTS", 1)
-    monkeypatch.setattr(numpy_sweep, "_PRODUCT_CELLS", 1)
+    monkeypatch.setattr(products, "_STORE_BYTES", 0)
+    monkeypatch.setattr(products, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(products, "_PRODUCT_CELLS", 1)
     for build in (CpuBackend, NumpyBackend):
         check_backend(build, seed, 300, 10, 2 + seed % 2, 1 + seed // 4)
 
@@ -147,8 +145,8 @@ def test_sums_over_many_tiles_and_strips(kind, n_tests, min_leaf):
 @pytest.mark.parametrize("kind", IN_KERNELS)
 def test_sums_too_large_to_store(monkeypatch, kind):
     monkeypatch.setattr(cpu, "_STORE_BYTES", 8000)
-    for name in ("_STORE_BYTES", "_BATCH_SUMS", "_PRODUCT_CELLS"):
-        monkeypatch.setattr(numpy_sums, name, 1)
+    for name in ("_STORE_BYTES", "_BATCH_BYTES", "_FEWEST_TRIPLES", "_PRODUCT_CELLS"):
+        monkeypatch.setattr(products, name, 1)
     for build in (CpuSums, NumpySums):
         check_sums(build, len(kind), kind, 200, 8, 1 + len(kind) % 2)
 

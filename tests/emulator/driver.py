@@ -25,10 +25,10 @@ class EmulatedArray:
     """Stands in for a CuPy array."""
 
     def __init__(self, values, device=0):
-        self.values, self.device = values, device
+        self.values = values
         self.shape, self.ndim, self.dtype = values.shape, values.ndim, values.dtype
         self.__cuda_array_interface__ = values.__array_interface__
-        self.device = SimpleNamespace(use=lambda: None, synchronize=lambda: None)
+        self.device = SimpleNamespace(id=device, use=lambda: None, synchronize=lambda: None)
 
     def get(self):
         return self.values.copy()
@@ -87,7 +87,7 @@ class EmulatedDriver:
         return stream
 
     def locate(self, array):
-        return array.device
+        return array.device.id
 
     def cuda_version(self):
         return 13000

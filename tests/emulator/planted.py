@@ -30,8 +30,8 @@ BUGS = {
     "weights ignored": ("count.cuh", "step.y != 1", "step.y < 0"),
     "minimum leaf size off by one": (
         "select.cuh",
-        "passed[j][s]) >= least",
-        "passed[j][s]) > least",
+        "passed[j][s]) >= min_leaf",
+        "passed[j][s]) > min_leaf",
     ),
     "complements unseen": ("survey.cu", " || hashes[earlier] == opposite", ""),
     "no barrier before the sums": ("sum.cu", "__syncthreads();  // the tile is full", ""),
@@ -40,11 +40,15 @@ BUGS = {
     "sliced sums overwrite": ("sum.cu", "if (!sliced) *cell", "if (sliced || !sliced) *cell"),
     "a lane's third column lost": ("sum.cu", "columns <= 64", "columns <= 65"),
     "negated tests forgotten": ("sum_finish.cu", "2 * flipped[a] + flipped[b]", "flipped[b]"),
-    "minimum leaf size of sums off by one": ("leaves.cuh", "sums[s] < least", "sums[s] <= least"),
+    "minimum leaf size of sums off by one": (
+        "leaves.cuh",
+        "sums[s] < min_leaf",
+        "sums[s] <= min_leaf",
+    ),
     "three leaves on one side": ("sum_select.cu", "stump + other_leaf", "leaf + other_leaf"),
     "a cut between tiles lost": ("cuts.cu", " || (cut_pending && !rows)", ""),
     "segments start from zero": ("cuts.cu", "*sums = total, total", "*sums = 0, total"),
-    "minimum leaf size of cuts off by one": ("cuts.cu", "fewer >= least", "fewer > least"),
+    "minimum leaf size of cuts off by one": ("cuts.cu", "fewer >= min_leaf", "fewer > min_leaf"),
     "a fused multiply-add": (
         "leaves.cuh",
         "__dadd_rn(squares, __dmul_rn((double)sum, (double)sum))",

@@ -114,7 +114,7 @@ def test_threads_parts_and_a_small_cache_change_no_tree(seed, monkeypatch):
     depth = 2 + seed // 2 % 2
     expected = exact(depth, backend="numpy", **limits).fit(X, y).export_text()
     monkeypatch.setattr(cpu.CpuCuts, "batch_seconds", 1e-9)
-    monkeypatch.setattr(cpu, "_GAPS", 0)
+    monkeypatch.setattr(cpu, "_INTERVALS", 0)
     model = exact(depth, n_jobs=2, memory_limit=20_000, **limits).fit(X, y)
     assert model.export_text() == expected
 

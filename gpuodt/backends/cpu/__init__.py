@@ -1,7 +1,6 @@
 """The Numba back end. Importing it imports Numba; kernels compile when first called."""
 
-from gpuodt.backends.cpu.backend import CpuBackend
+from gpuodt.backends.cpu.backend import CpuBackend, CpuSums
 from gpuodt.backends.cpu.sums.absolute import compiled_deviations
-from gpuodt.backends.cpu.sums.backend import CpuSums
 
 __all__ = ["CpuBackend", "CpuSums", "compiled_deviations"]

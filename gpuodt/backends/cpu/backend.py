@@ -13,24 +13,43 @@ from numpy.typing import NDArray
 
 from gpuodt.backends.cpu import covers
 from gpuodt.backends.cpu.counting import PER_BYTE, TILE_ROWS
-from gpuodt.backends.cpu.sweep import PREPARE, SELECT, STORE, Orders, Private, Shared, sweep
+from gpuodt.backends.cpu.sums.counting import TILE_ROWS as SUMS_TILE_ROWS
+from gpuodt.backends.cpu.sums.selection import Scoring
+from gpuodt.backends.cpu.sums.survey import LANES, survey
+from gpuodt.backends.cpu.sweep import (
+    PREPARE,
+    SELECT,
+    STORE,
+    Orders,
+    Private,
+    Shared,
+    Statistics,
+    sweep,
+)
 from gpuodt.backends.cpu.target import FLAVOUR
 from gpuodt.backends.cpu.threads import Chores, thread_count
-from gpuodt.backends.protocol import ILLEGAL, Stop, Subtrees, Survey, Sweep
+from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop, Subtrees, Survey, Sweep
 from gpuodt.data.bitsets import Bitsets
+from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
+from gpuodt.objectives.sums import ROWS, Sums
 
 _STORE_BYTES = 1 << 28  # for the matrices of one parent
 _KEPT_BYTES = 1 << 24  # a thread keeps a buffer up to this size for its next sweep
 _SHARE_SECONDS = 0.01  # less work than this is not worth another thread
+# To score one test in the eight covers of a triple, besides the time for each channel.
+_SCORING_SECONDS = {LEAST_SUM: 0.0, SQUARED: 4e-9, POISSON: 2.5e-8}
 
 
 class CpuBackend:
-    """Implements `Backend` with serial kernels that release the GIL."""
+    """A `BitsetBackend` of serial kernels that release the GIL."""
 
     name = "cpu"
     kernels = FLAVOUR.name
     batch_seconds = 0.01
     _own_matrices = 2  # in `Shared.matrices`, before the stored ones
+    _scratch_matrices = 2  # in `Private.matrices`
+    _score_type: type = np.int32
+    _illegal: np.integer[Any] = np.int32(ILLEGAL)
 
     def __init__(self, data: Bitsets, min_leaf: int, n_jobs: int | None = None) -> None:
         self.streams = thread_count(n_jobs)
@@ -145,55 +164,94 @@ class CpuBackend:
         share: tuple[int, int] = (0, 1),
     ) -> None:
         orders = Orders(steps, self._min_leaf, job.depth, *roots, *stored, *share)
-        self._call(job, orders, shared, out, stop)
-
-    def _call(self, job: Sweep, orders: Orders, shared: Shared, out: Subtrees, stop: Stop) -> None:
-        width, stride, counts = job.tests.shape[1], stride_of(job), self._count_type(job)
+        width, stride, counts = job.tests.shape[1], _stride(job), self._count_type(job)
         _, sizes, _, _, n_a, _ = job.shape
         private = Private(
             self._buffer("members", TILE_ROWS + 16, np.int32),
             self._buffer("tile", (TILE_ROWS // PER_BYTE + 1) * stride, np.uint8),
-            self._buffer("scratch", 2 * self._matrix_size(job), counts),
+            self._buffer("scratch", self._scratch_matrices * self._matrix_size(job), counts),
             self._buffer("cells", self._channels * (4 * stride + 8 * 32), counts),
-            self._buffer("margins", n_a * width * sizes * 4, np.int32),
+            self._buffer("margins", n_a * width * sizes * 4, self._score_type),
         )
         parents = (job.itemsets, job.tests, job.n_tests)
-        sweep(self._data, parents, orders, shared, private, tuple(out), stop.flag, self._by_class)
+        kind = self._kind(stride)
+        sweep(self._data, parents, orders, shared, private, tuple(out), stop.flag, *kind)
+
+    def _kind(self, stride: int) -> tuple[bool | None, bool | None, Statistics | None]:
+        """The last three arguments of `sweep`."""
+        return True, self._by_class, None
 
     def _blank(self, job: Sweep) -> Subtrees:
-        return Subtrees(np.full(job.shape, ILLEGAL, np.int32), np.zeros(job.shape[:2], np.int32))
+        return Subtrees(np.full(job.shape, self._illegal), np.zeros(job.shape[:2], np.int32))
 
     def _count_type(self, job: Sweep) -> Any:
         return np.int16 if job.n_rows.max() < 2**15 else np.int32
 
     def _matrix_size(self, job: Sweep) -> int:
-        return self._channels * job.tests.shape[1] * stride_of(job)
+        return self._channels * job.tests.shape[1] * _stride(job)
 
     def _shared(self, job: Sweep, n_stored: int, reuse: bool) -> Shared:
         words = min(self._bitsets.n_words, int(job.n_rows.max()))
         counts = self._count_type(job)
         sizes = {
             "cover": (covers.cover_size(self._data), np.int64),
-            "rows": ((1 + 64 * words) * stride_of(job) // 32, np.int32),
+            "rows": ((1 + 64 * words) * _stride(job) // 32, np.int32),
             "matrices": ((self._own_matrices + n_stored) * self._matrix_size(job), counts),
         }
-        return Shared(*(self._buffer(n, *v) if reuse else _aligned(*v) for n, v in sizes.items()))
+        return Shared(*(self._buffer(n, *v) if reuse else aligned(*v) for n, v in sizes.items()))
 
     def _buffer(self, name: str, size: int, dtype: Any) -> NDArray[Any]:
         buffer = getattr(self._buffers, name, None)
         if buffer is None or len(buffer) < size or buffer.dtype != dtype:
-            buffer = _aligned(size, dtype)
+            buffer = aligned(size, dtype)
             if buffer.nbytes <= _KEPT_BYTES:
                 setattr(self._buffers, name, buffer)
         return buffer
 
 
-def _aligned(size: int, dtype: Any) -> NDArray[Any]:
-    """An array that starts on a cache line, so that no vector load straddles two."""
+class CpuSums(CpuBackend):
+    """The same for `Sums`, with one of the kernels' own leaf functions."""
+
+    kernels = f"sums of {FLAVOUR.vector_bytes // 8} doubles at a time"
+    _own_matrices, _scratch_matrices = 5, 3
+    _score_type, _illegal = np.float64, np.int64(ILLEGAL_TICKS)
+
+    def __init__(self, data: Bitsets, sums: Sums, min_leaf: int, n_jobs: int | None = None) -> None:
+        super().__init__(data, min_leaf, n_jobs)
+        assert isinstance(sums.leaf, Leaf)
+        self._first = ROWS if min_leaf > 1 else sums.first_input
+        self._channels = sums.channels - self._first
+        self._scoring = Scoring(sums.leaf.kind, sums.leaf.unit, sums.first_input - self._first)
+        spare = np.zeros((-(-LANES // sums.channels), sums.channels))
+        self._values = np.vstack([sums.statistics, spare])
+
+    def triple_seconds(self, n_tests: int, n_rows: int) -> float:
+        stored = n_rows * self._bitsets.n_stored / self._bitsets.n_rows
+        each = _SCORING_SECONDS[self._scoring.kind] + self._channels * (2e-9 + stored * 1e-12)
+        return 4e-8 + (n_tests + 8) * each
+
+    def _survey(self, itemsets: NDArray[np.int32], counted: int, marked: int) -> Survey:
+        channels = self._values.shape[1]
+        sums = np.empty((len(itemsets), counted, -(-channels // LANES) * LANES))
+        scratch = np.empty(covers.cover_size(self._data), np.int64)
+        survey(self._data, self._values, np.ascontiguousarray(itemsets), scratch, sums)
+        return Survey(sums[..., :channels], super()._survey(itemsets, marked, marked).distinct)
+
+    def _kind(self, stride: int) -> tuple[None, None, Statistics]:
+        masks = self._buffer("masks", stride + SUMS_TILE_ROWS, np.int64)
+        tile = self._buffer("spread", SUMS_TILE_ROWS * 32, np.float64)
+        return None, None, Statistics(self._values, self._first, self._scoring, masks, tile)
+
+    def _count_type(self, job: Sweep) -> Any:
+        return np.float64
+
+
+def aligned(size: int, dtype: Any) -> NDArray[Any]:
+    """An array that starts on a cache line. A vector load that straddles two is slow."""
     spare = np.empty(size + 64, dtype)
     skip = -spare.__array_interface__["data"][0] % 64 // spare.itemsize
     return spare[skip : skip + size]
 
 
-def stride_of(job: Sweep) -> int:
+def _stride(job: Sweep) -> int:
     return int(job.tests.shape[1] + 31) & -32

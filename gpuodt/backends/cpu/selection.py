@@ -129,10 +129,11 @@ def _class_stumps(pair: Pair, board: Board, i: int, by_class: Any) -> Any:
         j += step
     size = widen(heads(rows), board.top)
     leaves, stumps = widen(heads(commonest), board.top), widen(fold_maximum(best), board.top)
-    least, illegal = splat(board.min_leaf if board.min_leaf > 1 else 0, size), splat(-ILLEGAL, size)
+    min_leaf = splat(board.min_leaf if board.min_leaf > 1 else 0, size)
+    illegal = splat(-ILLEGAL, size)
     return (
-        at_least(size, least, leaves + leaves - size, illegal),
-        at_least(size, least, stumps + stumps - size, illegal),
+        at_least(size, min_leaf, leaves + leaves - size, illegal),
+        at_least(size, min_leaf, stumps + stumps - size, illegal),
     )
 
 

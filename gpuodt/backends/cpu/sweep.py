@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import Any, NamedTuple
 
 from numba import intp
@@ -29,8 +30,11 @@ from gpuodt.backends.cpu.simd import (
     store,
     zeros,
 )
+from gpuodt.backends.cpu.sums.counting import Room, add_up, find_links
+from gpuodt.backends.cpu.sums.selection import Scoring, select_sums
 from gpuodt.backends.cpu.target import entry, inner
 from gpuodt.backends.protocol import ILLEGAL
+from gpuodt.objectives.sums import BASE
 
 # What one call does. Threads that share a parent take these steps in separate calls.
 PREPARE, STORE, SELECT = 1, 2, 4
@@ -54,7 +58,9 @@ class Shared(NamedTuple):
 
     cover: Any  # int64
     rows: Any  # int32
-    matrices: Any  # the pair sizes; the parent's matrix; then the matrix within each stored test
+    # The pair sizes; for sums, the bases and the links; the parent's matrix; then the matrix within
+    # each stored test.
+    matrices: Any
 
 
 class Private(NamedTuple):
@@ -62,9 +68,19 @@ class Private(NamedTuple):
 
     members: Any  # int32
     tile: Any  # uint8
-    matrices: Any  # within both tests of the pair; within an unstored test
+    matrices: Any  # within both tests of the pair; within an unstored test; for sums, `Room.sums`
     cells: Any  # `Board.totals` follows `Board.cells`
-    margins: Any  # int32
+    margins: Any  # int32, or doubles for sums
+
+
+class Statistics(NamedTuple):
+    """What the rows add up to, for `Sums`."""
+
+    values: Any  # `Sums.statistics`
+    first: int  # the matrices hold the channels from this one on
+    scoring: Scoring
+    masks: Any  # a thread's room for `Room.masks`
+    tile: Any  # and for `Room.tile`
 
 
 @inner
@@ -75,13 +91,13 @@ def smallest_cell(pair: Pair, board: Board, sizes: Any) -> Cell:
     both = sizes[a * stride + b] + 0
     only_a, only_b = sizes[a] - both, sizes[b] - both
     answer_a = answer_b = 1
-    least = both
-    if only_a < least:
-        least, answer_b = only_a, 0
-    if a and only_b < least:
-        least, answer_a, answer_b = only_b, 0, 1
-    if a and sizes[0] - sizes[a] - only_b < least:
-        least, answer_a, answer_b = sizes[0] - sizes[a] - only_b, 0, 0
+    fewest = both
+    if only_a < fewest:
+        fewest, answer_b = only_a, 0
+    if a and only_b < fewest:
+        fewest, answer_a, answer_b = only_b, 0, 1
+    if a and sizes[0] - sizes[a] - only_b < fewest:
+        fewest, answer_a, answer_b = sizes[0] - sizes[a] - only_b, 0, 0
 
     like = register(sizes)
     for k in range(board.channels):
@@ -96,7 +112,7 @@ def smallest_cell(pair: Pair, board: Board, sizes: Any) -> Cell:
                     start = start - load(pair.everything, at, like)
             store(pair.within_both, at, start)
             at += lanes_of(like)
-    return Cell(a, b, answer_a, answer_b, least > _MIRROR_ROWS * board.channels)
+    return Cell(a, b, answer_a, answer_b, fewest > _MIRROR_ROWS * board.channels)
 
 
 @inner
@@ -109,21 +125,31 @@ def fill(values: Any, size: int, value: int) -> None:
 
 
 @inner
-def _write_errors(board: Board, sizes: Any, first: int, n_a: int, n_b: int, out: Any) -> None:
-    """Turn margins into errors, and merge them into one parent's [size, 2, 2, n_a, n_b]."""
+def _write_errors(
+    board: Board, bases: Any, first: int, n_a: int, n_b: int, out: Any, counted: Any
+) -> None:
+    """Take the scores from the cells' bases, and merge them into [size, 2, 2, n_a, n_b].
+
+    Where errors are counted, a cell's base is its rows, and a margin counts each error twice.
+    """
     no_unrolling()
     width = board.width
     for a in range(first, min(n_a, width)):
         for b in range(a + 1 if a else 0, min(n_b, width)):
-            both = sizes[a * board.stride + b] + 0
-            rows = (sizes[0] - sizes[a] - sizes[b] + both, sizes[a] - both, sizes[b] - both, both)
+            both = bases[a * board.stride + b] + 0
+            base = (bases[0] - bases[a] - bases[b] + both, bases[a] - both, bases[b] - both, both)
             for cell in range(4):
                 if (a or cell & 1) and (b or cell & 2):
                     for size in range(board.sizes):
-                        margin = board.margins[((a * width + b) * board.sizes + size) * 4 + cell]
+                        score = board.margins[((a * width + b) * board.sizes + size) * 4 + cell]
                         at = ((4 * size + 2 * (cell & 1) + (cell >> 1)) * n_a + a) * n_b + b
-                        if margin > -ILLEGAL // 2 and (rows[cell] - margin) >> 1 < out[at]:
-                            out[at] = (rows[cell] - margin) >> 1
+                        errors = base[cell] - score
+                        if counted is not None:
+                            if score <= -ILLEGAL // 2:
+                                continue
+                            errors >>= 1
+                        if errors < out[at]:
+                            out[at] = errors
 
 
 @entry
@@ -135,14 +161,21 @@ def sweep(
     private: Private,
     out: Any,
     stop: Any,
-    by_class: Any,
+    counted: bool | None,
+    by_class: bool | None,
+    summed: Statistics | None,
 ) -> None:
-    """`parents` is a `Sweep`'s itemsets, tests and n_tests; `out` is its `Subtrees`, prefilled."""
+    """`parents` is a `Sweep`'s itemsets, tests and n_tests; `out` is its `Subtrees`, prefilled.
+
+    One of `counted` and `summed` is None. Numba drops a branch only for an argument that is None,
+    so each kind has its own, and compiles none of the other's code.
+    """
     no_unrolling()
     (itemsets, tests, n_tests), (errors, top) = parents, out
     _, n_sizes, _, _, n_a, n_b = errors.shape
     n_words, n_segments = data.columns.shape[1], data.segments.shape[0] - 1
     cover, sizes, segments = pointer(shared.cover), pointer(shared.matrices), pointer(data.segments)
+    scratch = pointer(private.matrices)
     how = intp(SIGNED if by_class is None else BY_CLASS)
     # As literals these would have Numba compile each callee once more.
     zero, one = intp(0), intp(1)
@@ -163,26 +196,43 @@ def sweep(
             pointer(private.tile),
             pointer(stop),
         )
+        kept = zero
         if orders.steps & PREPARE:
             length = itemsets.shape[1]
-            transpose(
-                parent, find_cover(data, offset(pointer(itemsets), at * length), length, cover)
-            )
-        # Only the classes that occur in this cover get a channel.
-        channels, label = zero, -1
-        for segment in range(n_segments):
-            occurs = cover[2 * n_words + segment] < cover[2 * n_words + segment + 1]
-            if occurs and segments[3 * segment + 1] != label:
-                channels, label = channels + 1, segments[3 * segment + 1]
-        if by_class is None:
-            channels = one
-        matrix = channels * width * stride
-        everything = offset(sizes, width * stride)
-        if orders.steps & PREPARE:
-            fill(sizes, width * stride + matrix, zero)
-            whole = Cell(zero, zero, one, one, zero > 0)
-            count(parent, whole, zero, width if orders.depth == 4 else one, one * UNSIGNED, sizes)
-            count(parent, whole, zero, width, how, everything)
+            kept = find_cover(data, offset(pointer(itemsets), at * length), length, cover)
+            transpose(parent, kept)
+        whole, n_bases = Cell(zero, zero, one, one, zero > 0), width if orders.depth == 4 else one
+        if counted is not None:
+            # Only the classes that occur in this cover get a channel.
+            channels, label = zero, -1
+            for segment in range(n_segments):
+                occurs = cover[2 * n_words + segment] < cover[2 * n_words + segment + 1]
+                if occurs and segments[3 * segment + 1] != label:
+                    channels, label = channels + 1, segments[3 * segment + 1]
+            if by_class is None:
+                channels = one
+            matrix, illegal = channels * width * stride, -one * ILLEGAL
+            bases, everything = sizes, offset(sizes, width * stride)
+            if orders.steps & PREPARE:
+                fill(sizes, width * stride + matrix, zero)
+                count(parent, whole, zero, n_bases, one * UNSIGNED, sizes)
+                count(parent, whole, zero, width, how, everything)
+        if summed is not None:
+            values, row_size = pointer(summed.values), summed.values.shape[1]
+            channels = row_size - summed.first
+            matrix, illegal = channels * width * stride, -inf
+            bases, links = offset(sizes, width * stride), offset(sizes, 2 * width * stride)
+            everything, sums = offset(links, 2 * stride), offset(scratch, 2 * matrix)
+            masks, tile = pointer(summed.masks), pointer(summed.tile)
+            room = Room(offset(values, summed.first), row_size, channels, links, masks, tile, sums)
+            if orders.steps & PREPARE:
+                fill(sizes, 2 * (width + 1) * stride + matrix, 0.0)
+                find_links(parent, kept, sizes, links)
+                into = Pair(zero, zero, everything, everything, everything, everything)
+                add_up(parent, room, into, whole, zero, width)
+                base = Room(offset(values, BASE), row_size, one, links, masks, tile, sums)
+                into = Pair(zero, zero, bases, bases, bases, bases)
+                add_up(parent, base, into, whole, zero, n_bases)
 
         cells = pointer(private.cells)
         board = Board(
@@ -197,11 +247,8 @@ def sweep(
             offset(cells, 4 * channels * stride),
         )
         if orders.steps & SELECT:
-            fill(board.margins, min(n_a, width) * width * n_sizes * 4, -one * ILLEGAL)
-        scratch = pointer(private.matrices)
+            fill(board.margins, min(n_a, width) * width * n_sizes * 4, illegal)
         for b in range(orders.first + orders.share, min(n_b, width), orders.shares):
-            if is_set(parent.stop):
-                return
             within_b = everything
             if b:
                 stored = orders.stored_from <= b < orders.stored_to
@@ -210,16 +257,29 @@ def sweep(
                     within_b = offset(everything, (b - orders.stored_from + 1) * matrix)
                 if orders.steps & (STORE if stored else SELECT):
                     single = Pair(zero, b, within_b, everything, everything, everything)
-                    count(parent, smallest_cell(single, board, sizes), b + 1, width, how, within_b)
+                    cell = smallest_cell(single, board, sizes)
+                    if counted is not None:
+                        count(parent, cell, b + 1, width, how, within_b)
+                    if summed is not None:
+                        add_up(parent, room, single, cell, b + 1, width)
             if not orders.steps & SELECT:
                 continue
             for a in range(orders.first, min(orders.last, b if b else one)):
+                if is_set(parent.stop):
+                    return
                 pair = Pair(a, b, within_b, everything, within_b, everything)
                 if a:
                     within_a = offset(everything, (a - orders.stored_from + 1) * matrix)
                     pair = Pair(a, b, scratch, within_a, within_b, everything)
-                    count(parent, smallest_cell(pair, board, sizes), b + 1, width, how, scratch)
-                select(pair, board, by_class)
+                    cell = smallest_cell(pair, board, sizes)
+                    if counted is not None:
+                        count(parent, cell, b + 1, width, how, scratch)
+                    if summed is not None:
+                        add_up(parent, room, pair, cell, b + 1, width)
+                if counted is not None:
+                    select(pair, board, by_class)
+                if summed is not None:
+                    select_sums(pair, board, summed.scoring)
         if orders.steps & SELECT:
-            into = offset(pointer(errors), at * n_sizes * 4 * n_a * n_b)
-            _write_errors(board, sizes, orders.first, n_a, n_b, into)
+            table = offset(pointer(errors), at * n_sizes * 4 * n_a * n_b)
+            _write_errors(board, bases, orders.first, n_a, n_b, table, counted)

@@ -68,8 +68,7 @@ def entry(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls. It compiles on first use, and is cached on disk if it can be."""
     # Numba notices changes to the function's own file only, so its name carries the rest.
     digest = hashlib.sha256(repr(FLAVOUR).encode())
-    folders = {Path(__file__).parent, Path(function.__code__.co_filename).parent}
-    for source in sorted(source for folder in folders for source in folder.glob("*.py")):
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     function.__qualname__ += f"_{digest.hexdigest()[:12]}"
     return cached(numba.njit(function, **_OPTIONS))

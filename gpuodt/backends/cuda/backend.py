@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import queue
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends import compiling
 from gpuodt.backends.cuda import devices as gpus
-from gpuodt.backends.cuda.plan import Tuning
-from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, Resident
+from gpuodt.backends.cuda.counting import Counter
+from gpuodt.backends.cuda.plan import Planner, Tuning
+from gpuodt.backends.cuda.resident import Replicas, Resident
 from gpuodt.backends.cuda.survey import survey
-from gpuodt.backends.cuda.sweep import Batch, sweep
-from gpuodt.backends.protocol import BackendError, Stop, Subtrees, Survey, Sweep
+from gpuodt.backends.cuda.sweep import sweep
+from gpuodt.backends.protocol import Stop, Subtrees, Survey, Sweep
 from gpuodt.data.bitsets import Bitsets
 
 _FETCH_BYTES_PER_SECOND = 3e9  # from the device into a fresh array
 
 
 class CudaBackend:
-    """Each device holds all the data, and a sweep goes to whichever has a stream free."""
+    """A `BitsetBackend` for counted errors."""
 
     name = "cuda"
     batch_seconds = 0.02
-    _batch = Batch
+    _counter = Counter
 
     def __init__(
         self,
@@ -35,17 +34,15 @@ class CudaBackend:
         tuning: Tuning | None = None,
     ) -> None:
         opened = gpus.runtime.open(devices)
-        self._residents = [
-            self._settle(each, data, min_leaf, tuning or Tuning()) for each in opened
-        ]
-        self._planner = self._residents[0].planner
-        self._columns = data.n_tests + 2
+        residents = [self._settle(each, data, min_leaf, tuning or Tuning()) for each in opened]
+        self._residents, self._planner = Replicas(residents), residents[0].planner
+        self.streams, self._columns = self._residents.streams, data.n_tests + 2
         self._stored_share = data.n_stored / data.n_rows
-        self.kernels = "; ".join(self._describe(device) for device in opened)
-        self.streams = SWEEPS_PER_DEVICE * len(opened)
-        self._slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for slot in range(self.streams):
-            self._slots.put(slot % len(opened))
+        self.kernels = "; ".join(map(self.describe, opened))
+
+    @staticmethod
+    def describe(device: gpus.Device) -> str:
+        return f"{'one-bit MMA' if device.mma else '__popc'} on {device.card.name}"
 
     def totals(self, itemsets: NDArray[np.int32]) -> NDArray[Any]:
         return self._survey(itemsets, 1).counts[:, 0]
@@ -54,12 +51,8 @@ class CudaBackend:
         return self._survey(itemsets, self._columns)
 
     def sweep(self, job: Sweep, stop: Stop) -> Subtrees:
-        slot = self._slots.get()
-        try:
-            with compiling.heeding(stop.check):
-                return sweep(self._resident(slot), job, stop, self._batch)
-        finally:
-            self._slots.put(slot)
+        with self._residents.for_sweep(stop) as resident:
+            return sweep(resident, job, stop, self._counter)
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
         # A parent's n^3 / 6 triples bring back 4 n^2 cells.
@@ -67,26 +60,12 @@ class CudaBackend:
         return fetch + self._planner.row_seconds(n_tests, int(n_rows * self._stored_share))
 
     def close(self) -> None:
-        """Memory goes back to CuPy's pool, once the calls that still use it have returned."""
-        self._residents = []
+        self._residents.close()
 
     def _settle(
         self, device: gpus.Device, data: Bitsets, min_leaf: int, tuning: Tuning
     ) -> Resident:
-        return Resident(device, data, min_leaf, tuning)
-
-    def _describe(self, device: gpus.Device) -> str:
-        return describe(device)
+        return Resident(device, data, Planner(data, min_leaf, device.card, device.mma, tuning))
 
     def _survey(self, itemsets: NDArray[np.int32], columns: int) -> Survey:
-        return survey(self._resident(0), itemsets, columns)
-
-    def _resident(self, index: int) -> Resident:
-        residents = self._residents
-        if not residents:
-            raise BackendError("This cuda back end has been closed.")
-        return residents[index]
-
-
-def describe(device: gpus.Device) -> str:
-    return f"{'one-bit MMA' if device.mma else '__popc'} on {device.card.name}"
+        return survey(self._residents[0], itemsets, columns)

@@ -121,8 +121,9 @@ class CupyDriver:
             ) as error:
                 log = str(error).strip().rstrip(".")
                 raise CompilerError(f"{file} could not be compiled and loaded: {log}") from error
-        # The allowance is per kernel, not per launch, so it is raised once and in full.
-        if KERNELS[name].large_shared:
+        # These may need more than the 48 KiB that a block gets unasked. The allowance is per
+        # kernel, not per launch, so it is raised once and in full.
+        if file == "fused.cu":
             kernel.max_dynamic_shared_size_bytes = self.card(number).shared_bytes
         return kernel
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import queue
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuodt.backends import compiling
 from gpuodt.backends.cuda import devices as gpus
 from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
-from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, size_text
+from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, Replicas, move_in
 from gpuodt.backends.cuda.seam import Buffer
 from gpuodt.backends.cuda.signatures import LEAF_NAMES, Groups, Ranked, Sorted
 from gpuodt.backends.cuts.refine import Probes, Stumps, Whole, refine
@@ -47,8 +45,6 @@ class _Buffers(NamedTuple):
 
 
 class CudaCuts:
-    """Each device holds all the ranks, and a sweep goes to whichever has a stream free."""
-
     name = "cuda"
     batch_seconds = 0.02
 
@@ -68,39 +64,30 @@ class CudaCuts:
         self._group_seconds = self._step_seconds(self._n_axes * self._n_rows)
         groups = min(_ROUND_SECONDS / self._group_seconds, _MOST_GROUPS * self._processors)
         self._width = _GROUP * max(1, int(groups))
-        self._residents = [self._settle(device) for device in opened]
+        self._residents = Replicas([self._settle(device) for device in opened])
+        self.streams = self._residents.streams
         self.kernels = "; ".join(f"64-bit running sums on {each.card.name}" for each in opened)
-        self.streams = SWEEPS_PER_DEVICE * len(opened)
-        self._slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for slot in range(self.streams):
-            self._slots.put(slot % len(opened))
 
     def sweep(self, job: CutSweep, stop: Stop) -> Roots:
-        if not (residents := self._residents):
-            raise BackendError("This cuda back end has been closed.")
-        slot = self._slots.get()
-        try:
-            resident, parts = residents[slot], []
+        fields, parts = ("itemsets", "min_leaf", "unsplit", "lower", "bound"), []
+        with self._residents.for_sweep(stop) as resident:
             for at in range(0, len(job.itemsets), resident.covers):
-                fields = ("itemsets", "min_leaf", "unsplit", "lower", "bound")
                 part = {name: getattr(job, name)[at : at + resident.covers] for name in fields}
                 work = partial(self._sweep, resident, replace(job, **part), stop)
-                with compiling.heeding(stop.check):
+                try:
                     parts.append(resident.device.run(work))
-            return Roots(*map(np.concatenate, zip(*parts, strict=True)))
-        except MemoryError:
-            raise BackendError(
-                f"GPU {resident.device.card.number} ran out of memory. Free some, or pass "
-                'backend="cpu".'
-            ) from None
-        finally:
-            self._slots.put(slot)
+                except MemoryError:
+                    raise BackendError(
+                        f"GPU {resident.device.card.number} ran out of memory. Free some, or pass "
+                        'backend="cpu".'
+                    ) from None
+        return Roots(*map(np.concatenate, zip(*parts, strict=True)))
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
         return 1e-6 + 2 * self._step_seconds(n_tests * n_rows)
 
     def close(self) -> None:
-        self._residents = []
+        self._residents.close()
 
     def _step_seconds(self, steps: int) -> float:
         return steps * self._channels / (3 * _STEPS_PER_SECOND * self._processors)
@@ -112,13 +99,10 @@ class CudaCuts:
         held = 2 * ranks.nbytes + 8 * self._channels * self._n_rows
         group = self._sums_bytes + 4 * self._n_rows + 8 * 32 * (_SIDE_FIELDS + 1)
         # Every stream has a share, and one more is left to fragmentation.
-        shares, free = SWEEPS_PER_DEVICE + 1, 0
+        shares = SWEEPS_PER_DEVICE + 1
         needed = held + shares * (ranks.nbytes + group)
 
         def upload(lane: Lane) -> Ranked:
-            nonlocal free
-            if (free := lane.stream.free_bytes()) < needed:
-                raise MemoryError
             statistics = np.empty((self._n_rows, self._channels), np.int64)
             statistics[:, 0], statistics[:, 1] = table.base, 1
             statistics[:, 2:] = table.inputs.T
@@ -126,14 +110,7 @@ class CudaCuts:
             shape = self._n_rows, self._n_axes, self._channels
             return Ranked(*buffers, lane.upload(statistics, np.int64), *shape)
 
-        try:
-            data = device.run(upload)
-        except MemoryError:
-            raise BackendError(
-                f"Every threshold of this table needs {size_text(needed)} on GPU "
-                f"{device.card.number}, which has {size_text(free)} free. Free some, set "
-                'max_thresholds or pass backend="cpu".'
-            ) from None
+        data, free = move_in(device, upload, needed, "Every threshold of this table")
         spare = min((free - needed) // (2 * shares), _BUFFER_BYTES)
         groups = min(spare // group, int(_LAUNCH_SECONDS / self._group_seconds))
         return _Resident(device, data, 1 + spare // ranks.nbytes, 1 + groups)

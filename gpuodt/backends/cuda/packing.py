@@ -11,7 +11,7 @@ from gpuodt.backends.cuda import devices
 from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
 from gpuodt.backends.cuda.resident import size_text
 from gpuodt.backends.cuda.seam import Buffer
-from gpuodt.backends.cuda.signatures import Long, Matrix
+from gpuodt.backends.cuda.signatures import Matrix
 from gpuodt.backends.protocol import BackendError
 
 
@@ -37,9 +37,9 @@ def pack_on_device(X: Any) -> NDArray[np.uint8] | None:
         raise BackendError(f"The GPU array cannot be read: {error}.") from error
 
     size = dtype.itemsize
-    one = Long(int(np.ones(1, dtype).view(f"u{size}")[0]))
-    magnitude = Long(2 ** (8 * size - 1) - 1 if dtype.kind == "f" else -1)
-    down, across = map(Long, interface.get("strides") or (columns * size, size))
+    one = int(np.ones(1, dtype).view(f"u{size}")[0])
+    magnitude = 2 ** (8 * size - 1) - 1 if dtype.kind == "f" else -1
+    down, across = interface.get("strides") or (columns * size, size)
     values = Buffer(interface["data"][0], number, X)
     matrix = Matrix(values, down, across, one, magnitude, rows, columns, size)
 

@@ -13,12 +13,22 @@ from gpuodt.backends.cuda.lane import MAX_GRID_YZ, ceil_div
 from gpuodt.backends.cuda.seam import Card
 from gpuodt.backends.protocol import Sweep
 from gpuodt.data.bitsets import Bitsets
+from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
+from gpuodt.objectives.sums import ROWS, Sums
 
 # Cautious costs on one multiprocessor, from instruction counts. They only size the work.
 _CLOCK_HERTZ = 1.4e9
 _COUNT_CLOCKS = {True: 1 / 16, False: 0.6}  # per count and chunk of 256 rows: by MMA, by __popc
 _SELECT_CLOCKS = {True: 0.5, False: 1.0}  # per count and channel: signed, by class
 _READ_CLOCKS = 1.0  # per word of the data
+
+# The same for sums.
+_ADD_CLOCKS = 1 / 16  # per row of a mask, column and channel
+_SUBTRACT_CLOCKS = 3.0  # per column and channel of a triple
+_SQUARE_CLOCKS, _DIVIDE_CLOCKS, _POISSON_CLOCKS = 1.5, 6.0, 24.0  # for its 16 leaves
+_FAST_FP64 = (60, 70, 80, 90, 100)
+_SLOW_FP64_FACTOR = 24
+_TRIPLE_SHARE = 1 / 8  # of a parent's rows, if each test passes half; none passes more
 
 _WARPS_TO_FILL = 64  # per multiprocessor: four rounds of the counting kernel
 
@@ -81,16 +91,17 @@ def boxes(roots: range, band: range, n: int, limit: int) -> Iterator[tuple[range
 
 class Planner:
     cell_bytes = 4
-    _least_rows = 32  # of a launch
+    _fewest_rows = 32  # of a launch
     _longest_slice = 8192  # chunks; a warp walks its slice alone, so this bounds a launch's time
 
     def __init__(self, data: Bitsets, min_leaf: int, card: Card, mma: bool, tuning: Tuning) -> None:
         self.signed = data.n_classes <= 2 and min_leaf == 1
-        self.least = min_leaf if min_leaf > 1 else 0
+        self.min_leaf = min_leaf if min_leaf > 1 else 0  # as the kernels take it
         self.channels = 1 if self.signed else data.n_classes
         # Four warps, each with a tile as `fused.cu` lays it out.
         self.fused_shared = 4 * self.channels * (16 if self.signed else 8) * 36 * 8
-        self._card, self._mma, self._tuning = card, mma, tuning
+        self.survey_channels, self.data_bytes = data.n_classes, data.columns.nbytes
+        self._card, self._mma, self.tuning = card, mma, tuning
         self._words, self._segments = data.n_words, len(data.segment_class)
         self._all_chunks = int(((np.diff(data.segment_start) + 3) // 4).sum())
         self.root_bytes = self._gather_bytes(data.n_tests + 1, self._all_chunks)
@@ -109,12 +120,12 @@ class Planner:
 
     def launch_rows(self, parents: int, row_seconds: float) -> int:
         """The rows per parent that one launch may take."""
-        return max(self._least_rows, int(self._tuning.launch_seconds / row_seconds / parents))
+        return max(self._fewest_rows, int(self.tuning.launch_seconds / row_seconds / parents))
 
     def slice_chunks(self, chunks: int, warps: int) -> int:
         """How much of a cover a warp counts, so that a launch of few rows still fills the card."""
         slices = ceil_div(_WARPS_TO_FILL * self._card.multiprocessors, warps)
-        wanted = max(ceil_div(chunks, slices), self._tuning.slice_chunks)
+        wanted = max(ceil_div(chunks, slices), self.tuning.slice_chunks)
         return min(wanted, self._longest_slice, chunks)
 
     def batch(self, job: Sweep, parents: range, budget: int) -> Plan:
@@ -137,7 +148,7 @@ class Planner:
 
         triples = math.comb(n - roots.start, 3) - math.comb(n - roots.stop, 3) if roots else 0
         seconds = (n + pairs + triples) * row_seconds + self.read_seconds(n)
-        by_time = int(self._tuning.launch_seconds / seconds)
+        by_time = int(self.tuning.launch_seconds / seconds)
         count = max(1, min(len(parents), budget // whole, by_time, MAX_GRID_YZ))
         spare = (budget // count - fixed) // row_bytes
         band = pairs if whole <= budget else min(pairs, max(n, spare // 3))
@@ -151,7 +162,7 @@ class Planner:
     def _fuses(self, chunks: int) -> bool:
         # Two blocks to a multiprocessor at the least, or too few warps would hide the loads.
         fits = self.fused_shared <= max(48 << 10, self._card.shared_bytes // 2)
-        return fits and chunks <= self._tuning.fuse_chunks
+        return fits and chunks <= self.tuning.fuse_chunks
 
     def _answer_bytes(self, job: Sweep, n: int, columns: int) -> int:
         """A parent's cells, and what `finish` needs besides the singles."""
@@ -159,7 +170,7 @@ class Planner:
         return 4 * (math.prod(job.shape[1:]) + unsigned)
 
     def _uses_mma(self, n_rows: int) -> bool:
-        return self._mma and n_rows > self._tuning.popc_rows
+        return self._mma and n_rows > self.tuning.popc_rows
 
     def _chunks(self, n_rows: int) -> int:
         # A cover has no more stored rows than rows, and each segment can end in a part chunk.
@@ -170,3 +181,44 @@ class Planner:
 
     def _seconds(self, clocks: float) -> float:
         return clocks / (_CLOCK_HERTZ * self._card.multiprocessors)
+
+
+class SumsPlanner(Planner):
+    cell_bytes = 8
+    _fewest_rows = 8  # those of one block
+    _longest_slice = 512
+
+    def __init__(
+        self, data: Bitsets, sums: Sums, min_leaf: int, card: Card, tuning: Tuning
+    ) -> None:
+        super().__init__(data, min_leaf, card, False, tuning)
+        self.first_channel = ROWS if self.min_leaf else sums.first_input
+        self.signed, self.channels = False, sums.channels - self.first_channel
+        self.survey_channels = sums.channels
+        self.data_bytes += sums.statistics.nbytes
+        scoring = _POISSON_CLOCKS
+        if sums.leaf.kind == LEAST_SUM:
+            scoring = 0.0
+        elif sums.leaf.kind == SQUARED:
+            scoring = _DIVIDE_CLOCKS + _SQUARE_CLOCKS * self.channels
+        scoring *= 1 if card.capability in _FAST_FP64 else _SLOW_FP64_FACTOR
+        self._select_clocks = scoring + _SUBTRACT_CLOCKS * self.channels
+
+    def row_seconds(self, n: int, n_rows: int) -> float:
+        adding = 256 * self._chunks(n_rows) * _TRIPLE_SHARE * self.channels * _ADD_CLOCKS
+        return self._seconds((n + 32) * (adding + self._select_clocks))
+
+    def survey_seconds(self, n_columns: int, n_literals: int) -> float:
+        adding = 64 * self._words * (n_columns + 32) * self.survey_channels * _ADD_CLOCKS
+        return super().survey_seconds(n_columns, n_literals) + self._seconds(adding)
+
+    def _fuses(self, chunks: int) -> bool:
+        return False
+
+    def _answer_bytes(self, job: Sweep, n: int, columns: int) -> int:
+        # The cells, the bases, and for each position its flip and four scores.
+        bases = n if job.depth == 4 else 1
+        return 8 * math.prod(job.shape[1:]) + columns * (8 * bases + 36)
+
+    def _gather_bytes(self, n: int, chunks: int) -> int:
+        return super()._gather_bytes(n, chunks) + 4 * 256 * chunks

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import queue
 import threading
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends import compiling
 from gpuodt.backends.cuda.devices import Device
 from gpuodt.backends.cuda.lane import Lane, blocks
-from gpuodt.backends.cuda.plan import Planner, Tuning
+from gpuodt.backends.cuda.plan import Planner
 from gpuodt.backends.cuda.seam import Buffer
 from gpuodt.backends.cuda.signatures import Channels, Data
-from gpuodt.backends.protocol import BackendError
+from gpuodt.backends.protocol import BackendError, Stop
 from gpuodt.data.bitsets import Bitsets
 
 SWEEPS_PER_DEVICE = 2
@@ -28,6 +30,7 @@ class Batch(Protocol):
 
 
 B = TypeVar("B", bound=Batch)
+T = TypeVar("T")
 
 
 def size_text(nbytes: int) -> str:
@@ -37,36 +40,66 @@ def size_text(nbytes: int) -> str:
     return f"{nbytes / 2**10:.1f} KiB"
 
 
+def move_in(device: Device, upload: Callable[[Lane], T], needed: int, what: str) -> tuple[T, int]:
+    """Upload if `needed` bytes are free. Returns the result, and the bytes that were free."""
+    free = 0
+
+    def work(lane: Lane) -> T:
+        nonlocal free
+        if (free := lane.stream.free_bytes()) < needed:
+            raise MemoryError
+        return upload(lane)
+
+    try:
+        return device.run(work), free
+    except MemoryError:
+        raise BackendError(
+            f"{what} needs {size_text(needed)} on GPU {device.card.number}, which has "
+            f'{size_text(free)} free. Free some, lower max_thresholds or pass backend="cpu".'
+        ) from None
+
+
+class Replicas(Generic[T]):
+    """A copy of the data on each device. A sweep goes to whichever has a stream free."""
+
+    def __init__(self, copies: list[T]) -> None:
+        self._copies, self.streams = copies, SWEEPS_PER_DEVICE * len(copies)
+        self._slots: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for slot in range(self.streams):
+            self._slots.put(slot % len(copies))
+
+    def __getitem__(self, index: int) -> T:
+        if not (copies := self._copies):
+            raise BackendError("This cuda back end has been closed.")
+        return copies[index]
+
+    @contextmanager
+    def for_sweep(self, stop: Stop) -> Iterator[T]:
+        slot = self._slots.get()
+        try:
+            with compiling.heeding(stop.check):
+                yield self[slot]
+        finally:
+            self._slots.put(slot)
+
+    def close(self) -> None:
+        """Memory goes back to CuPy's pool, once the calls that still use it have returned."""
+        self._copies = []
+
+
 class Resident:
+    """Bitsets on a device, and their weights as channels."""
+
     count_type: type[np.signedinteger[Any]] = np.int32  # of surveys and errors
 
-    def __init__(self, device: Device, data: Bitsets, min_leaf: int, tuning: Tuning) -> None:
-        self.device, self.tuning = device, tuning
-        self.planner = Planner(data, min_leaf, device.card, device.mma, tuning)
-        self.survey_channels = data.n_classes
-        self._move_in(data, data.columns.nbytes)
-
-    def _move_in(self, data: Bitsets, nbytes: int) -> None:
-        device = self.device
+    def __init__(self, device: Device, data: Bitsets, planner: Planner) -> None:
+        self.device, self.planner, self.tuning = device, planner, planner.tuning
         self._oversize = threading.Lock()
         # The data, and the compacted copy that a sweep of the whole table makes.
-        needed, free = nbytes + self.planner.root_bytes, 0
-
-        def upload(lane: Lane) -> None:
-            nonlocal free
-            if (free := lane.stream.free_bytes()) < needed:
-                raise MemoryError
-            self._upload(lane, data)
-
-        try:
-            device.run(upload)
-        except MemoryError:
-            raise BackendError(
-                f"The data needs {size_text(needed)} on GPU {device.card.number}, which has "
-                f'{size_text(free)} free. Free some, lower max_thresholds or pass backend="cpu".'
-            ) from None
+        needed = planner.data_bytes + planner.root_bytes
+        self.data, free = move_in(device, partial(self._upload, data), needed, "The data")
         # The sweeps and a survey run together, and one more share is left to fragmentation.
-        share = (free - nbytes) // (SWEEPS_PER_DEVICE + 2)
+        share = (free - planner.data_bytes) // (SWEEPS_PER_DEVICE + 2)
         self.budget = min(self.tuning.batch_bytes, share)
 
     def run(self, plan: Callable[[int], B], work: Callable[[B, Lane], None], urgent: bool) -> B:
@@ -104,18 +137,11 @@ class Resident:
         """A survey's counts, given its `rows` by class."""
         return rows
 
-    def _upload(self, lane: Lane, data: Bitsets) -> None:
-        classes, weights = data.segment_class, data.segment_weight
-        self.data = Data(
-            lane.upload(data.columns, np.uint64),
-            lane.upload(data.segment_start),
-            lane.upload(classes),
-            lane.upload(weights),
-            data.n_words,
-            len(classes),
-            data.n_classes,
-        )
+    def _upload(self, data: Bitsets, lane: Lane) -> Data:
         self._upload_channels(lane, data)
+        segments = map(lane.upload, (data.segment_start, data.segment_class, data.segment_weight))
+        shape = data.n_words, len(data.segment_class), data.n_classes
+        return Data(lane.upload(data.columns, np.uint64), *segments, *shape)
 
     def _upload_channels(self, lane: Lane, data: Bitsets) -> None:
         classes, weights = data.segment_class, data.segment_weight

@@ -19,12 +19,12 @@ class _Batch(NamedTuple):
 
 def survey(resident: Resident, itemsets: NDArray[np.int32], columns: int) -> Survey:
     """Survey the first `columns` columns. The last of them is not judged for being distinct."""
-    data, tuning = resident.data, resident.tuning
-    counts = np.empty((len(itemsets), columns, resident.survey_channels), resident.count_type)
+    data, tuning, channels = resident.data, resident.tuning, resident.planner.survey_channels
+    counts = np.empty((len(itemsets), columns, channels), resident.count_type)
     distinct = np.empty((len(itemsets), columns - 1), np.bool_)
     each = 8 * data.words + 4 * itemsets.shape[1] + columns * (4 * data.classes + 9)
     if resident.count_type is not np.int32:  # sums have a buffer of their own
-        each += columns * resident.survey_channels * counts.itemsize
+        each += columns * channels * counts.itemsize
     seconds = resident.planner.survey_seconds(columns, itemsets.shape[1])
     done = 0
 

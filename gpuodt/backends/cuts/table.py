@@ -106,7 +106,7 @@ class Table:
         return spread / np.maximum(worst_costs, 1.0)
 
     def survey(self, inside: NDArray[np.bool_], min_leaf: int) -> CutSurvey:
-        """Try every cut in a cover of at min_leaf twice the minimum leaf size."""
+        """Try every cut in a cover of at least twice the minimum leaf size."""
         parts = []
         for axes in self.chunks(len(self.inputs)):
             rows = self.sorted_rows(inside, axes)

@@ -1,8 +1,7 @@
 """The NumPy back end, which needs no compiler. It also runs objectives written in Python."""
 
-from gpuodt.backends.numpy.backend import NumpyBackend
+from gpuodt.backends.numpy.backend import NumpyBackend, NumpySums
 from gpuodt.backends.numpy.by_rows import RowsBackend
 from gpuodt.backends.numpy.cuts import NumpyCuts
-from gpuodt.backends.numpy.sums import NumpySums
 
 __all__ = ["NumpyBackend", "NumpyCuts", "NumpySums", "RowsBackend"]

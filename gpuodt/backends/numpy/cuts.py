@@ -14,7 +14,7 @@ from gpuodt.backends.protocol import CutSweep, Roots, Stop
 
 
 class NumpyCuts:
-    """Implements `CutBackend`."""
+    """A `CutBackend`."""
 
     name = "numpy"
     kernels = "NumPy cumulative sums"

@@ -8,9 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuodt.backends.cuda import CudaBackend, CudaSums
-from gpuodt.backends.cuda.plan import Tuning
+from gpuodt.backends.cuda.plan import SumsPlanner, Tuning
 from gpuodt.backends.cuda.seam import Card
-from gpuodt.backends.cuda.sums_plan import SumsPlanner
 from gpuodt.backends.numpy import NumpySums
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop, Sweep
 from gpuodt.objectives import leaves

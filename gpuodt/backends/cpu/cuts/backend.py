@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.cpu.cuts.roots import FIELDS, SPARE_GAPS, Job, best_roots
+from gpuodt.backends.cpu.backend import aligned
+from gpuodt.backends.cpu.cuts.roots import FIELDS, SPARE_INTERVALS, Job, best_roots
 from gpuodt.backends.cpu.cuts.scan import scan
 from gpuodt.backends.cpu.cuts.stumps import LANES, PROBES, RELAXED, Classes, Convex, Data, Work
 from gpuodt.backends.cpu.threads import thread_count
@@ -18,11 +19,11 @@ from gpuodt.backends.protocol import CutSurvey, CutSweep, Roots, Stop
 from gpuodt.objectives.leaves import POISSON, SQUARED
 
 _WORK_BYTES = 1 << 29  # for all threads, of which each holds a cover's rows on every axis
-_GAPS = 4096
+_INTERVALS = 4096
 
 
 class CpuCuts:
-    """Implements `CutBackend` with serial kernels that release the GIL."""
+    """A `CutBackend` of serial kernels that release the GIL."""
 
     name = "cpu"
     kernels = "vector running sums"
@@ -50,13 +51,8 @@ class CpuCuts:
 
     def sweep(self, job: CutSweep, stop: Stop) -> Roots:
         roots = Roots(job.bound.copy(), np.zeros_like(job.bound), np.zeros_like(job.bound))
-        covers = (
-            job.itemsets,
-            self._axis_of(job.itemsets >> 1),
-            job.min_leaf,
-            job.unsplit,
-            job.lower,
-        )
+        axes = self._axis_of(job.itemsets >> 1)
+        covers = job.itemsets, axes, job.min_leaf, job.unsplit, job.lower
         orders = Job(*covers, job.first, job.last, job.error, job.split, job.ties, *roots)
         best_roots(self._data, self._classes, self._convex, orders, *self._work(), stop.flag)
         stop.check()
@@ -71,16 +67,16 @@ class CpuCuts:
     def _work(self) -> tuple[Any, ...]:
         if not hasattr(self._buffers, "all"):
             n_axes, n_rows = self._data.order.shape
-            kind = self._data.base.dtype
+            kind, n_inputs = self._data.base.dtype, self._data.inputs.shape[1]
             work = Work(
                 np.empty((n_axes, n_rows + 1), np.int32),
                 np.empty(n_axes, np.int64),
                 np.empty(n_rows, np.uint32),
-                _aligned(RELAXED + 1, kind),
-                _aligned(3 * (self._data.inputs.shape[1] + 1), kind),
+                aligned((RELAXED + 1) * LANES, kind).reshape(-1, LANES),
+                aligned(3 * (n_inputs + 1) * LANES, kind).reshape(-1, LANES),
             )
-            gaps = np.empty((n_axes + _GAPS + SPARE_GAPS, FIELDS), np.int64)
-            self._buffers.all = work, gaps, *np.zeros((2, PROBES, FIELDS), np.int64)
+            intervals = np.empty((n_axes + _INTERVALS + SPARE_INTERVALS, FIELDS), np.int64)
+            self._buffers.all = work, intervals, *np.zeros((2, PROBES, FIELDS), np.int64)
         return tuple(self._buffers.all)
 
 
@@ -99,24 +95,8 @@ def compiled_survey(table: Table) -> Callable[[NDArray[np.bool_], int], CutSurve
         kinds = np.float64, np.int32, np.intp, np.float64, np.int32
         best = CutSurvey._make(np.empty(n_axes, kind) for kind in kinds)
         scratch = np.empty(n_rows + 1, np.int32), np.zeros((2, statistics.shape[1]))
-        scan(
-            ranks,
-            order,
-            table.ends,
-            statistics,
-            unit,
-            inside.view(np.uint8),
-            min_leaf,
-            *scratch,
-            best,
-        )
+        marks = inside.view(np.uint8)
+        scan(ranks, order, table.ends, statistics, unit, marks, min_leaf, *scratch, best)
         return best
 
     return best_cuts
-
-
-def _aligned(count: int, kind: np.dtype[Any]) -> Any:
-    """Vectors that begin on cache lines, since a load that spans two must wait for its store."""
-    memory = np.zeros(count * LANES * kind.itemsize + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + len(memory) - 64].view(kind).reshape(count, LANES)

@@ -1,4 +1,4 @@
-"""Depth-2 subtrees by waves of probes. `backends/cuts/refine.py` explains probes and gaps.
+"""Depth-2 subtrees by waves of probes. `backends/cuts/refine.py` explains probes and intervals.
 
 Here a cut is named by its *place*: how many of the cover's rows lie below it on its axis.
 """
@@ -12,7 +12,7 @@ from numba import int64, intp
 from gpuodt.backends.cpu.cuts.stumps import (
     EXACT,
     LEAF,
-    LEAST,
+    MIN_LEAF,
     PROBES,
     RELAXED,
     Classes,
@@ -25,14 +25,14 @@ from gpuodt.backends.cpu.cuts.stumps import (
 from gpuodt.backends.cpu.simd import no_unrolling, offset, pointer
 from gpuodt.backends.cpu.target import entry, inline, inner
 
-# The fields of a gap, whose cuts lie strictly between two places. A probe has those of the gap
-# below it, then the upper end of the gap above it.
+# The fields of an interval, whose cuts lie strictly between two places. A probe has those of the
+# interval below it, then the upper end of the interval above it.
 AXIS, BELOW, ABOVE, YES, NO, NEXT = range(6)
 FIELDS = 6
 _ALL_NO = ((1 << PROBES) - 1) << PROBES
-# Gaps are taken oldest first. With this little room left they are taken newest first, which adds
-# at most a wave's worth for each halving of 2 ** 28 rows.
-SPARE_GAPS = 2 * 30 * PROBES
+# Intervals are taken oldest first. With this little room left they are taken newest first, which
+# adds at most a wave's worth for each halving of 2 ** 28 rows.
+SPARE_INTERVALS = 2 * 30 * PROBES
 
 
 class Job(NamedTuple):
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
     itemsets: Any
     axes: Any  # of the literals
-    least: Any
+    min_leaf: Any
     unsplit: Any
     lower: Any
     first: int
@@ -101,12 +101,12 @@ def _nearest_cut(work: Work, axis: int, below: int, above: int, aim: int) -> int
 
 @inner
 def _place_probes(work: Work, taken: Any, n_taken: int, probes: Any) -> int:
-    """Share the lanes among the gaps taken. Each of those has a cut."""
+    """Share the lanes among the intervals taken. Each of those has a cut."""
     no_unrolling()
     count = 0
-    for gap in range(n_taken):
-        axis, start, above = taken[gap, AXIS], taken[gap, BELOW], taken[gap, ABOVE]
-        share, below = (PROBES - count) // (n_taken - gap), start
+    for at in range(n_taken):
+        axis, start, above = taken[at, AXIS], taken[at, BELOW], taken[at, ABOVE]
+        share, below = (PROBES - count) // (n_taken - at), start
         for step in range(1, share + 1):
             aim = start + (above - start) * step // (share + 1)
             place = _nearest_cut(work, axis, below, above, aim)
@@ -115,7 +115,7 @@ def _place_probes(work: Work, taken: Any, n_taken: int, probes: Any) -> int:
             if step > 1:
                 probes[count - 1, NEXT] = place
             for field in range(FIELDS):
-                probes[count, field] = taken[gap, field]
+                probes[count, field] = taken[at, field]
             probes[count, BELOW], probes[count, ABOVE], probes[count, NEXT] = below, place, above
             below, count = place, count + 1
     return count
@@ -147,10 +147,10 @@ def _cost(job: Job, work: Work, kind: int, lane: int) -> int:
 
 
 @inner
-def _push(gaps: Any, end: int, axis: int, below: int, above: int, yes: int, no: int) -> int:
-    at = end % len(gaps)
-    gaps[at, AXIS], gaps[at, BELOW], gaps[at, ABOVE] = axis, below, above
-    gaps[at, YES], gaps[at, NO] = yes, no
+def _push(ring: Any, end: int, axis: int, below: int, above: int, yes: int, no: int) -> int:
+    at = end % len(ring)
+    ring[at, AXIS], ring[at, BELOW], ring[at, ABOVE] = axis, below, above
+    ring[at, YES], ring[at, NO] = yes, no
     return end + (above - below > 1)
 
 
@@ -161,7 +161,7 @@ def best_roots(
     convex: Convex | None,
     job: Job,
     work: Work,
-    gaps: Any,  # [room, FIELDS], a ring
+    ring: Any,  # [room, FIELDS]: the intervals that wait
     taken: Any,  # [PROBES, FIELDS]
     probes: Any,  # the same
     stop: Any,
@@ -169,39 +169,39 @@ def best_roots(
     """Lower each cover's cost to its best subtree's. One that is stopped has no valid answer."""
     no_unrolling()
     for cover in range(len(job.itemsets)):
-        size, least = _gather(data, job, cover, work), job.least[cover]
+        size, min_leaf = _gather(data, job, cover, work), job.min_leaf[cover]
         job.leaf[cover] = leaf_errors(data, convex, work, size) * job.error
         cost, best_axis, best_place = min(job.cost[cover], job.leaf[cover]), int64(-1), int64(0)
         begin = end = nothing = int64(0)
         for axis in range(job.first, job.last):
-            above = min(size - least, work.ends[axis]) + 1
-            end = _push(gaps, end, axis, least - 1, above, nothing, nothing)
+            above = min(size - min_leaf, work.ends[axis]) + 1
+            end = _push(ring, end, axis, min_leaf - 1, above, nothing, nothing)
         while not stop[0]:
             n_taken = intp(0)
             while begin < end and n_taken < PROBES:
-                if end - begin > len(gaps) - SPARE_GAPS:
+                if end - begin > len(ring) - SPARE_INTERVALS:
                     at = end = end - 1
                 else:
                     at, begin = begin, begin + 1
-                at %= len(gaps)
-                axis, below, above = gaps[at, AXIS], gaps[at, BELOW], gaps[at, ABOVE]
+                at %= len(ring)
+                axis, below, above = ring[at, AXIS], ring[at, BELOW], ring[at, ABOVE]
                 is_earlier = axis < best_axis or (axis == best_axis and above <= best_place)
-                lower = max(gaps[at, YES] + gaps[at, NO] + job.split, job.lower[cover])
+                lower = max(ring[at, YES] + ring[at, NO] + job.split, job.lower[cover])
                 if lower < cost + (job.ties and is_earlier) and _nearest_cut(
                     work, axis, below, above, below
                 ):
                     for field in range(FIELDS):
-                        taken[n_taken, field] = gaps[at, field]
+                        taken[n_taken, field] = ring[at, field]
                     n_taken += 1
             if not n_taken:
                 break
             count = _place_probes(work, taken, n_taken, probes)
             for lane in range(count):
                 below, place, above = probes[lane, BELOW], probes[lane, ABOVE], probes[lane, NEXT]
-                work.lanes[LEAST, lane] = max(1, least - (above - place - 1))
-                work.lanes[LEAST, PROBES + lane] = max(1, least - (place - below - 1))
+                work.lanes[MIN_LEAF, lane] = max(1, min_leaf - (above - place - 1))
+                work.lanes[MIN_LEAF, PROBES + lane] = max(1, min_leaf - (place - below - 1))
             _mark(work, size, probes, count)
-            best_stumps(data, classes, convex, work, size, least)
+            best_stumps(data, classes, convex, work, size, min_leaf)
             if job.unsplit[cover] >= 0:
                 first_lane = PROBES * (1 - job.unsplit[cover])
                 for lane in range(first_lane, first_lane + PROBES):
@@ -219,11 +219,11 @@ def best_roots(
                     yes = max(yes, _cost(job, work, RELAXED, lane - 1))
                 above = probes[lane, NEXT]
                 below_no = max(no, _cost(job, work, RELAXED, PROBES + lane))
-                end = _push(gaps, end, axis, below, place, yes, below_no)
+                end = _push(ring, end, axis, below, place, yes, below_no)
                 is_last = lane + 1 == count or probes[lane + 1, AXIS] != axis
                 if is_last or probes[lane + 1, ABOVE] != above:
                     yes = max(yes, _cost(job, work, RELAXED, lane))
-                    end = _push(gaps, end, axis, place, above, yes, no)
+                    end = _push(ring, end, axis, place, above, yes, no)
         job.cost[cover] = cost
         if best_axis >= 0:
             job.cut[cover] = data.ranks[best_axis, work.order[best_axis, best_place - 1] >> 1]

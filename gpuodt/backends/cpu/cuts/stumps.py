@@ -32,7 +32,7 @@ from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
 
 PROBES, LANES = 16, 32
 # The rows of `Work.lanes`. The last three are scores until `best_stumps` returns, then errors.
-LEAST, BASE, LEAF, EXACT, RELAXED = range(5)
+MIN_LEAF, BASE, LEAF, EXACT, RELAXED = range(5)
 
 
 class Data(NamedTuple):
@@ -198,8 +198,8 @@ def leaf_errors(data: Data, convex: Convex | None, work: Work, size: int) -> int
 
 
 @inner
-def _any_leaf(data: Data, convex: Convex | None, work: Work, size: int, least: int) -> None:
-    """Any leaf function and any minimum leaf size. `lanes[LEAST]` holds the relaxed ones."""
+def _any_leaf(data: Data, convex: Convex | None, work: Work, size: int, min_leaf: int) -> None:
+    """Any leaf function and any minimum leaf size. `lanes[MIN_LEAF]` holds the relaxed ones."""
     no_unrolling()
     marks, lanes, sums = pointer(work.marks), pointer(work.lanes), pointer(work.sums)
     inputs, n_inputs, zero = pointer(data.inputs), data.inputs.shape[1], zeros(lanes, 32)
@@ -223,12 +223,12 @@ def _any_leaf(data: Data, convex: Convex | None, work: Work, size: int, least: i
                         store(lanes, kind * LANES, score)
                 exact = load(lanes, EXACT * LANES, zero)
                 better = maximum(exact, score)
-                if least > 1:
+                if min_leaf > 1:
                     fewer, loose = minimum(count, rows - count), load(lanes, RELAXED * LANES, zero)
-                    enough = load(lanes, LEAST * LANES, zero)
+                    enough = load(lanes, MIN_LEAF * LANES, zero)
                     loose = at_least(fewer, enough, maximum(loose, score), loose)
                     store(lanes, RELAXED * LANES, loose)
-                    better = at_least(fewer, splat(least, zero), better, exact)
+                    better = at_least(fewer, splat(min_leaf, zero), better, exact)
                 store(lanes, EXACT * LANES, better)
             if at == end:
                 break
@@ -236,26 +236,26 @@ def _any_leaf(data: Data, convex: Convex | None, work: Work, size: int, least: i
             for k in range(n_inputs):
                 added = _sides(marks[row], inputs[row * n_inputs + k], zero)
                 store(sums, k * LANES, load(sums, k * LANES, zero) + added)
-            if least > 1:
+            if min_leaf > 1:
                 count = count + _sides(marks[row], 1, zero)
 
 
 @inner
 def best_stumps(
-    data: Data, classes: Classes | None, convex: Convex | None, work: Work, size: int, least: int
+    data: Data, classes: Classes | None, convex: Convex | None, work: Work, size: int, min_leaf: int
 ) -> None:
     """Leave each lane's errors in `work.lanes`. No stump is given more errors than its leaf."""
-    if classes is not None and least == 1:
+    if classes is not None and min_leaf == 1:
         if data.inputs.shape[1] == 1:
             _two_classes(data, work)
         else:
             _many_classes(data, classes, work)
     else:
-        _any_leaf(data, convex, work, size, least)
+        _any_leaf(data, convex, work, size, min_leaf)
     lanes = pointer(work.lanes)
     _add_up(pointer(data.base), intp(1), work, size, offset(lanes, BASE * LANES))
     zero = zeros(lanes, 32)
-    if least == 1:
+    if min_leaf == 1:
         store(lanes, RELAXED * LANES, load(lanes, EXACT * LANES, zero))
     for kind in range(LEAF * LANES, (RELAXED + 1) * LANES, LANES):
         store(lanes, kind, load(lanes, BASE * LANES, zero) - load(lanes, kind, zero))

@@ -33,8 +33,8 @@ def _deviations(y: Any, weights: Any, rows: Any, marks: Any, sums: Any) -> None:
             total[leaf] += weight * inside[leaf]
     for at in range(n_rows - 1):
         weight, inside = weights[rows[at]], offset(pointer(marks), at * n_leaves)
-        gap = y[rows[at + 1]] - y[rows[at]]
+        step = y[rows[at + 1]] - y[rows[at]]
         for leaf in range(n_leaves):
             lower = below[leaf] = below[leaf] + weight * inside[leaf]
             upper = total[leaf] - lower
-            errors[leaf] += gap * (lower if lower < upper else upper)
+            errors[leaf] += step * (lower if lower < upper else upper)

@@ -28,9 +28,7 @@ class Room(NamedTuple):
     row_size: int
     channels: int
     links: Any  # [stride] positions, or -1 for none; then [stride] signs
-    masks: (
-        Any  # int64 [stride]: the tile's rows that each position adds up; then [TILE_ROWS] places
-    )
+    masks: Any  # int64 [stride]: the tile's rows that each position adds; then [TILE_ROWS] places
     tile: Any  # [TILE_ROWS, 32]
     sums: Any  # a matrix
 
@@ -49,13 +47,13 @@ def find_links(parent: Parent, kept: int, sizes: Any, links: Any) -> None:
             sizes[i * stride + j] = both
     links[0], links[stride] = -1, 1
     for i in range(1, parent.width):
-        link, sign, least = -1, 1, sizes[i]
-        if sizes[0] - sizes[i] < least:
-            link, sign, least = 0, -1, sizes[0] - sizes[i]
+        link, sign, fewest = -1, 1, sizes[i]
+        if sizes[0] - sizes[i] < fewest:
+            link, sign, fewest = 0, -1, sizes[0] - sizes[i]
         for j in range(i + 1, parent.width):
-            both, gap = sizes[i * stride + j], abs(sizes[i] - sizes[j])
-            if gap < least and (both == sizes[i] or both == sizes[j]):
-                link, sign, least = j, 1 if both == sizes[j] else -1, gap
+            both, differing = sizes[i * stride + j], abs(sizes[i] - sizes[j])
+            if differing < fewest and (both == sizes[i] or both == sizes[j]):
+                link, sign, fewest = j, 1 if both == sizes[j] else -1, differing
         links[i], links[stride + i] = link, sign
 
 
@@ -113,7 +111,7 @@ def _begin(parent: Parent, room: Room, pair: Pair, cell: Cell, first: int, end: 
 
 
 @inner
-def count(parent: Parent, room: Room, pair: Pair, cell: Cell, first: int, end: int) -> None:
+def add_up(parent: Parent, room: Room, pair: Pair, cell: Cell, first: int, end: int) -> None:
     """Add the sums within a cell to rows `first` to `end` of `pair.within_both`."""
     no_unrolling()
     n_words, stride, places = parent.n_words, parent.stride, offset(room.masks, parent.stride)

@@ -105,9 +105,9 @@ def _stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any
         first = _passing(pair, board, scoring.first_input, i, j)
         yes, no = _scores(pair, board, scoring, i, j, first)
         if board.min_leaf > 1:
-            rows, least = _passing(pair, board, intp(0), i, j), splat(board.min_leaf, first)
-            yes = at_least(rows, least, yes, illegal)
-            no = at_least(_failing(board, intp(0), rows), least, no, illegal)
+            rows, min_leaf = _passing(pair, board, intp(0), i, j), splat(board.min_leaf, first)
+            yes = at_least(rows, min_leaf, yes, illegal)
+            no = at_least(_failing(board, intp(0), rows), min_leaf, no, illegal)
         if j == 0:
             leaves = heads(yes)
         best = maximum(best, yes + no)
@@ -115,7 +115,7 @@ def _stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any
 
 
 @inner
-def select(pair: Pair, board: Board, scoring: Scoring) -> None:
+def select_sums(pair: Pair, board: Board, scoring: Scoring) -> None:
     """Credit the pair's leaves, and every triple a, b, i with i > b."""
     no_unrolling()
     a, b = pair.a, pair.b
