@@ -100,11 +100,7 @@ def _cuda_installed() -> bool:
 
 
 def _cuda(data: Bitsets | Table, loss: Loss | None, min_leaf: int, devices: Devices) -> AnyBackend:
-    if _needs_host(loss):
-        raise ValueError(
-            "Absolute error and objectives written in Python have no CUDA kernels. Pass "
-            'backend="auto" or "cpu".'
-        )
+    assert not _needs_host(loss)
     from gpuodt.backends import cuda
 
     if isinstance(data, Table):

@@ -53,15 +53,17 @@ def auto_size(
 
 
 def affords_bitsets(
-    n_tests: int, tallies: Tallies, depth: int, min_leaf: int, memory_limit: int | None
+    n_tests: int, tallies: Tallies, depth: int, min_leaf: int, memory_limit: int | None, times: int
 ) -> bool:
-    """Whether "auto" can take every threshold with a bitset for each."""
+    """Whether "auto" can take every threshold with a bitset for each, so many `times`."""
     unit = _unit(tallies.n_rows, tallies.n_outputs, min_leaf, Effort.of(tallies, 0.0))
     n_bytes = n_tests * (3 * tallies.n_rows // 8 + _TABLE_BYTES)
-    return _affords(_units(n_tests, depth) * unit, n_bytes, depth, memory_limit)
+    return _affords(times * _units(n_tests, depth) * unit, n_bytes, depth, memory_limit)
 
 
-def affords_ranks(cuts: list[int], tallies: Tallies, depth: int, memory_limit: int | None) -> bool:
+def affords_ranks(
+    cuts: list[int], tallies: Tallies, depth: int, memory_limit: int | None, times: int = 1
+) -> bool:
     """Whether "auto" can take every threshold of ranked rows, whose axes have so many `cuts`."""
     n_rows, n_outputs = tallies.n_rows, tallies.n_outputs
     # Each level above the last probes some cuts of every axis, and the last walks every cell.
@@ -71,7 +73,8 @@ def affords_ranks(cuts: list[int], tallies: Tallies, depth: int, memory_limit: i
     else:
         walk = 0.25 if tallies.repeats else 0.25 + n_outputs / 8
     cells = n_rows * len(cuts)
-    return _affords(cells * walk * probes ** (depth - 1), cells * _CELL_BYTES, depth, memory_limit)
+    work = times * cells * walk * probes ** (depth - 1)
+    return _affords(work, cells * _CELL_BYTES, depth, memory_limit)
 
 
 def _affords(work: float, n_bytes: int, depth: int, memory_limit: int | None) -> bool:

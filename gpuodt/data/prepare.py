@@ -18,13 +18,7 @@ from gpuodt.data.labels import Labels, read_labels
 from gpuodt.data.ranks import Questions, Ranks, axes_of, rank
 from gpuodt.data.restriction import Fixed
 from gpuodt.data.schema import Condition, Kind, Schema
-from gpuodt.data.selection import (
-    CandidateOptions,
-    affords_every_threshold,
-    ranks_serve,
-    select,
-    select_subsets,
-)
+from gpuodt.data.selection import CandidateOptions, select, select_subsets, settle
 from gpuodt.data.table import Table, is_sparse, numeric_matrix
 from gpuodt.data.tallies import Tallies, Weighing
 
@@ -119,9 +113,8 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
     varied = restriction.among(varied) if restriction else without_copies(varied)
     wanted = replace(wanted, leaf_seconds=max(wanted.leaf_seconds, target.leaf_seconds))
     tallies = Tallies(guide, weighing, n_rows, wanted.min_leaf)
-    if wanted.max_thresholds == "auto" and affords_every_threshold(varied, tallies, wanted):
-        wanted = replace(wanted, max_thresholds=None)
-    if ranks_serve(varied, wanted):
+    wanted = settle(varied, tallies, wanted)
+    if wanted.needs_ranks:
         tests, words = select_subsets(varied, tallies, wanted)
         axes = axes_of(varied, tests)
         if isinstance(target, _Classes):
@@ -146,10 +139,10 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
     return Prepared(schema, _NO_CLASSES, bits, words, questions)
 
 
-def with_chosen_cuts(
+def with_bitsets(
     prepared: Prepared, target: Target | None, wanted: CandidateOptions, kept: Iterable[int]
 ) -> Prepared:
-    """The table behind `Ranks` as bitsets of chosen cuts, among which are the cuts `kept`.
+    """The table behind `Ranks` as bitsets of the cuts `wanted`, and of the cuts `kept`.
 
     `target` is None if the ranks have their classes.
     """

@@ -47,7 +47,8 @@ class Ranks(Bitsets):
         return (self.ranks[self.axis_of(columns)] <= cuts) | (cuts == 0)
 
     def answers_of(self, rows: NDArray[np.intp], column: int) -> NDArray[np.bool_]:
-        return self.ranks[self.axis_of(column)].take(rows) <= column
+        assert self.slots is not None
+        return self.ranks[self.axis_of(column)].take(self.slots.take(rows)) <= column
 
     def twins(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Rows that share all their ranks with another, and a rising number for each such group.
@@ -68,6 +69,10 @@ class Ranks(Bitsets):
         follows[pairs + 1] = True
         places = np.flatnonzero(follows[:-1] | follows[1:])
         return rows[places], np.cumsum(~follows[places]) - 1
+
+    def groups(self) -> NDArray[np.intp]:
+        """A number for each row that those of equal ranks share, in any order of the rows."""
+        return np.unique(self.ranks, axis=1, return_inverse=True)[1].ravel()
 
     def sources(self, columns: Any) -> NDArray[np.intp]:
         return np.asarray(columns, np.intp) - 1

@@ -52,8 +52,11 @@ class CandidateOptions:
     max_leaves: int | None = None
     out_of_time: Callable[[], bool] = bool
     leaf_seconds: float = 0.0  # to price a leaf in Python; 0 for the kernels' own leaf functions
-    # Why `Ranks` cannot serve, as the start of a sentence; empty if they can, None if not asked.
+    # Why `Ranks` cannot serve, as a sentence; empty if they can, None if not asked.
     needs_bitsets: str | None = None
+    needs_ranks: bool = False  # a saved search was made over them
+    searches: int = 1  # the fit's work, in searches that count errors
+    extra_depth: int = 0  # the part of `max_depth` that is not searched, and only thins out cuts
     restriction: Restriction | None = None  # if given, the bitsets are `pack_groups`'
     memory_limit: int | None = None  # of the search, in bytes
     # A checkpoint resumes only over the same tests. So these depend neither on the clock nor on a
@@ -144,13 +147,39 @@ def _screened(
     return [f for f in features if f.number in kept or f.n_values == 2], grown
 
 
-def affords_every_threshold(
+def settle(features: list[Feature], tallies: Tallies, wanted: CandidateOptions) -> CandidateOptions:
+    """Decide whether "auto" is every threshold, and whether every threshold `needs_ranks`.
+
+    Only the size of the problem decides that, and the kind of a saved search.
+    """
+    limit = wanted.max_thresholds
+    if wanted.needs_bitsets != "" or wanted.max_depth == 0 or isinstance(limit, int):
+        return replace(wanted, needs_ranks=False)
+    ordered = [feature for feature in features if feature.ordered]
+    few = min(max(_FEW_TESTS, _FEW_TESTS_A_COLUMN * len(features)), MAX_TESTS // 2)
+    needs_ranks = sum(map(_count_tests, ordered)) > few
+    every = replace(wanted, max_thresholds=None, needs_ranks=needs_ranks)
+    if wanted.needs_ranks:
+        return replace(every, needs_ranks=bool(ordered))
+    if limit is None:
+        return every
+    if not _affords_every_threshold(features, tallies, every):
+        return wanted
+    if needs_ranks or not wanted.resumable:
+        return every
+    # A saved search over bitsets resumes over the chosen cuts, so any more cuts go by ranks.
+    ranked = replace(every, needs_ranks=True)
+    has_all = select(features, tallies, wanted).tests == select(features, tallies, every).tests
+    return wanted if has_all or not _affords_every_threshold(features, tallies, ranked) else ranked
+
+
+def _affords_every_threshold(
     features: list[Feature], tallies: Tallies, wanted: CandidateOptions
 ) -> bool:
-    """Whether "auto" stands for every threshold. Only the size of the problem decides that."""
-    limits = [wanted.max_depth, wanted.max_leaves and wanted.max_leaves - 1]
+    searched = wanted.max_depth and wanted.max_depth - wanted.extra_depth
+    limits = [searched, wanted.max_leaves and wanted.max_leaves - 1]
     depth = min((limit for limit in limits if limit is not None), default=0)
-    if wanted.needs_bitsets != "" or depth not in EVERY_THRESHOLD_BUDGETS:
+    if depth not in EVERY_THRESHOLD_BUDGETS:
         return False
     if not any(feature.ordered and feature.n_values > 2 for feature in features):
         return False
@@ -161,12 +190,12 @@ def affords_every_threshold(
             cuts += [feature.n_values - 1 + has_missing] * (1 + has_missing)
         else:
             cuts += [1] * _most_subsets(feature)
-    if ranks_serve(features, replace(wanted, max_thresholds=None)):
+    if wanted.needs_ranks:
         # The tests of categories are chosen as if for bitsets, and so within their limit.
         fits = sum(map(_most_subsets, (f for f in features if not f.ordered))) <= MAX_TESTS // 2
-        return fits and affords_ranks(cuts, tallies, depth, wanted.memory_limit)
+        return fits and affords_ranks(cuts, tallies, depth, wanted.memory_limit, wanted.searches)
     return sum(cuts) <= MAX_TESTS and affords_bitsets(
-        sum(cuts), tallies, depth, wanted.min_leaf, wanted.memory_limit
+        sum(cuts), tallies, depth, wanted.min_leaf, wanted.memory_limit, wanted.searches
     )
 
 
@@ -175,14 +204,6 @@ def _most_subsets(feature: Feature) -> int:
     if feature.n_values <= ALL_SUBSETS_UP_TO:
         return max(_count_tests(feature) + feature.column.has_missing, 1)
     return min(3 * feature.n_values, 2 * SINGLE_LEVELS) * (1 + feature.column.has_missing)
-
-
-def ranks_serve(features: list[Feature], wanted: CandidateOptions) -> bool:
-    """Whether to search every threshold without a bitset for each."""
-    if wanted.max_thresholds is not None or wanted.needs_bitsets != "" or wanted.max_depth == 0:
-        return False
-    n_tests = sum(_count_tests(feature) for feature in features if feature.ordered)
-    return n_tests > min(max(_FEW_TESTS, _FEW_TESTS_A_COLUMN * len(features)), MAX_TESTS // 2)
 
 
 def select_subsets(
@@ -241,7 +262,7 @@ def _refuse_too_many(rich: list[Feature], cuts: int, limit: object, obstacle: st
     }
     if (total := sum(counts.values())) > MAX_TESTS:
         name, most = Counter(counts).most_common(1)[0]
-        why = f" {obstacle} cannot be used with more." if obstacle and limit is None else ""
+        why = f" {obstacle}" if obstacle and limit is None else ""
         raise ValueError(
             f"max_thresholds={limit} makes {total:,} tests, {most:,} of them on column {name!r}; "
             f"the limit is {MAX_TESTS:,}.{why} Use max_thresholds='auto' or a smaller number, or "

@@ -11,7 +11,8 @@ from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.fitting.training import Training, open_rows, prepare_input, prepare_task
 from gpuodt.estimators.tasks.classification import classification_task, metric_of
-from gpuodt.estimators.tasks.min_weight import impose_least_weight, read_least_weight
+from gpuodt.estimators.tasks.min_weight import impose_min_weight, read_min_weight
+from gpuodt.search.capabilities import Feature
 
 if TYPE_CHECKING:
     from gpuodt.estimators.sets.tree_sets import Front
@@ -128,7 +129,7 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         """
         from gpuodt.estimators.sets.fronts import pareto_front
 
-        return pareto_front(self._query(X, y, sample_weight, "pareto_front"), positive)
+        return pareto_front(self._query(X, y, sample_weight, Feature.PARETO_FRONT), positive)
 
     def fairness_front(
         self, X: Any = None, y: Any = None, sample_weight: Any = None, *, step: float = 0
@@ -141,7 +142,7 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         """
         from gpuodt.estimators.sets.fronts import fairness_front
 
-        return fairness_front(self._query(X, y, sample_weight, "fairness_front"), step)
+        return fairness_front(self._query(X, y, sample_weight, Feature.FAIRNESS_FRONT), step)
 
     def _asks_a_query(self) -> bool:
         return super()._asks_a_query() or metric_of(self.objective) is not None
@@ -149,12 +150,7 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
     def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
         unweighted = sample_weight is None and self.class_weight is None
         counts_errors = isinstance(self.objective, str) and self.objective == "error"
-        fraction, is_query = read_least_weight(self, settings), settings.restriction is not None
-        if fraction and is_query:
-            raise ValueError(
-                "min_weight_fraction_leaf cannot be used with constraints, metrics or best_trees. "
-                "Use min_samples_leaf."
-            )
+        fraction, is_query = read_min_weight(self), settings.restriction is not None
         counts_errors &= not (fraction or is_query)
         if unweighted and counts_errors and self.cost_matrix is None:
             return Training(prepare_input(X, y, settings))
@@ -162,5 +158,5 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         task = classification_task(self, y, sample_weight, table.shape[0])
         if counts_errors and task.weights is None and task.kept is None and task.costs is None:
             return Training(prepare_input(X, y, settings))
-        impose_least_weight(task, fraction)
+        impose_min_weight(task, fraction)
         return prepare_task(X, table, task, settings)

@@ -30,9 +30,10 @@ from gpuodt.estimators.fitting.parameters import (
 )
 from gpuodt.estimators.fitting.training import conclude, open_rows, prepare_task
 from gpuodt.estimators.tasks.classification import ClassTask, classification_task
-from gpuodt.estimators.tasks.min_weight import read_least_weight
+from gpuodt.estimators.tasks.min_weight import read_min_weight
 from gpuodt.methods.forest import METHODS, TOLERANCE, Options, Sample, grow, storage
 from gpuodt.objectives.own_losses import OwnSums
+from gpuodt.search.capabilities import Feature
 from gpuodt.search.recount import rows_by_node
 from gpuodt.search.result import Result, Solution, Step
 from gpuodt.tree import Tree
@@ -40,6 +41,8 @@ from gpuodt.tree.outcomes import Classes
 
 _OWN_PARAMETERS = ("method", "max_estimators", "regularization", "min_weight_fraction_leaf")
 _LEAST_REGULARIZATION = 1e-4  # of MDBoost: its gap's rounding grows with the inverse
+# To afford every threshold: a tree takes about two searches, and real rewards make each far slower.
+_SEARCHES_A_TREE, _TREES_UNLIMITED = 150, 500
 
 
 @with_parameters
@@ -129,8 +132,9 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         was. The arguments are as for `OptimalTreeClassifier.fit`.
         """
         single = self._single_tree()
-        settings = read_settings(single, self._clock, started=self._clock(), use="forest")
-        options = self._options(settings)
+        options = self._options()
+        uses = [Feature.FOREST, *[Feature.MIN_WEIGHT] * bool(options.min_weight)]
+        settings = read_settings(single, self._clock, self._clock(), uses)
         X, table = open_rows(X)
         task = classification_task(single, y, sample_weight, table.shape[0])
         trees, weights, result = _train(X, table, task, settings, options)
@@ -210,7 +214,7 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         names = set(OptimalForestClassifier._get_param_names()).difference(_OWN_PARAMETERS)
         return OptimalTreeClassifier(**{name: getattr(self, name) for name in names})
 
-    def _options(self, settings: Settings) -> Options:
+    def _options(self) -> Options:
         method, value = _choice(self, "method", METHODS), self.regularization
         if method == "lpboost":
             least, most, expected = 0.0, 1.0, "from 0 to 1"
@@ -221,7 +225,7 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
             raise _wrong("regularization", value, f"'auto' or a number {expected} for {method!r}")
         regularization = None if _is_auto(value) else float(value)
         most_trees = _count(self, "max_estimators", 1)
-        return Options(method, regularization, most_trees, read_least_weight(self, settings))
+        return Options(method, regularization, most_trees, read_min_weight(self))
 
     def _adopt(self, trees: list[Tree], weights: NDArray[np.float64], result: Result) -> None:
         members = [self._single_tree() for _ in trees]
@@ -241,13 +245,14 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
 def _train(
     X: Any, table: Any, task: ClassTask, settings: Settings, options: Options
 ) -> tuple[list[Tree], NDArray[np.float64], Result]:
-    # A forest searches many times, so "auto" affords it the fewer cuts of a tree one level deeper.
-    problem, search_options, depth = settings.problem, settings.options, settings.problem.max_depth
-    deeper = replace(problem, max_depth=depth + 1) if depth and depth < 5 else problem
-    if options.least_weight:
+    # A forest searches many times, so "auto" chooses it the fewer cuts of a tree one level deeper.
+    search_options, depth = settings.options, settings.problem.max_depth
+    extra = int(bool(depth and depth < 5))
+    if options.min_weight:
         task.objective.leaf_seconds = OwnSums.leaf_seconds
-    wanted = settings._replace(problem=deeper)
-    prepared = prepare_task(X, table, task, wanted).prepared
+    searches = _SEARCHES_A_TREE * (options.max_trees or _TREES_UNLIMITED)
+    cuts = {"max_depth": depth and depth + extra, "extra_depth": extra, "searches": searches}
+    prepared = prepare_task(X, table, task, settings, **cuts).prepared
     bits = prepared.bits
     problem = settings.for_rows(bits.n_rows)
     sample = Sample.of(bits, task.numbers, len(task.classes), task.weights)

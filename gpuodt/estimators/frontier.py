@@ -14,10 +14,8 @@ from gpuodt.search.result import Result
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gpuodt.estimators.fitting.optimal import OptimalTree
 
-
-class SizeFrontier(Sequence["OptimalTree"]):
+class SizeFrontier(Sequence[Any]):
     """Fitted models: item i is the best tree with at most `n_leaves[i]` leaves.
 
     Attributes
@@ -29,7 +27,7 @@ class SizeFrontier(Sequence["OptimalTree"]):
         Those of each model's `result_`. They are equal where the tree is proven optimal.
     """
 
-    def __init__(self, models: Sequence[OptimalTree]) -> None:
+    def __init__(self, models: Sequence[Any]) -> None:
         self._models = list(models)
         self.n_leaves = np.array([model.max_leaf_nodes for model in models])
         self.objective = np.array([model.result_.objective for model in models])

@@ -38,7 +38,6 @@ class ByRows:
     deviations: tuple[Reals, Reals] | None = None
 
     channels = 3
-    has_worst_costs = two_way = False
 
     def prices(self, split_penalty: float) -> Prices:
         prices = Prices.in_ticks(split_penalty, self.tick, ROUNDING_PRICE)
@@ -54,12 +53,8 @@ class ByRows:
         return totals[:, YES]
 
     def fingerprint(self) -> bytes:
-        if self.deviations is None:
-            raise ValueError(NO_CHECKPOINT)
+        assert self.deviations
         return hashlib.sha256(np.vstack([self.order, *self.deviations]).data).digest()
 
 
-NO_CHECKPOINT = (
-    "A checkpoint cannot be used with your own objective, since a resumed search could not tell "
-    "whether the function is still the same. Pass checkpoint=None."
-)
+NO_CHECKPOINT = "An objective of your own has no fingerprint."

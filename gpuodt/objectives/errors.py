@@ -19,15 +19,10 @@ class Errors:
     data: Bitsets
     unit: float = 1.0  # what one error is worth to the user
     offset: float = 0.0
-    has_worst_costs = True
 
     @property
     def channels(self) -> int:
         return self.data.n_classes
-
-    @property
-    def two_way(self) -> bool:
-        return self.data.n_classes == 2
 
     def prices(self, split_penalty: float) -> Prices:
         prices = Prices.of(split_penalty, self.data.n_rows, self.unit)

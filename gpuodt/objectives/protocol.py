@@ -39,14 +39,6 @@ class Loss(Protocol):
     def channels(self) -> int:
         """The numbers that a back end's survey gives for each column."""
 
-    @property
-    def has_worst_costs(self) -> bool:
-        """Whether added rows never lower a leaf's errors, nor raise them past their worst costs."""
-
-    @property
-    def two_way(self) -> bool:
-        """Whether one signed sum decides a leaf, which the kernels are fastest at."""
-
     def prices(self, split_penalty: float) -> Prices: ...
 
     def sides(self, counts: NDArray[Any]) -> Sides:

@@ -46,14 +46,6 @@ class Sums:
     def channels(self) -> int:
         return int(self.statistics.shape[1])
 
-    @property
-    def has_worst_costs(self) -> bool:
-        return self.leaf.kind == LEAST_SUM
-
-    @property
-    def two_way(self) -> bool:
-        return self.leaf.kind == LEAST_SUM and self.channels == self.first_input + 1
-
     def prices(self, split_penalty: float) -> Prices:
         return replace(
             Prices.in_ticks(split_penalty, self.tick, self.rounding_price),
@@ -69,7 +61,7 @@ class Sums:
         np.subtract(sums[:, 1, :, :1], sums[:, 1], out=sums[:, 0])
         inputs = sums[self.first_input :]
         scores = self.leaf.scores(inputs)
-        merit = _gini(inputs, sums[WORST_COST]) if self.has_worst_costs else scores
+        merit = _gini(inputs, sums[WORST_COST]) if self.leaf.kind == LEAST_SUM else scores
         _, floor, worst_costs, rows = sums[: ROWS + 1].astype(np.int64)
         floor = floor[1, :, 0] + (0 if self.bounded else NO_BOUND)
         errors = (sums[BASE] - scores).astype(np.int64)

@@ -7,7 +7,6 @@ bound true, and the search runs again on finer ticks. `docs/objectives.md` has t
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +23,8 @@ from gpuodt.objectives.own import RowFunction
 from gpuodt.objectives.own_losses import OwnObjective, TicksTooFine
 from gpuodt.objectives.protocol import Leaves, Objective
 from gpuodt.objectives.rounded import Rounded
+from gpuodt.search import series
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import check_recount, leaf_rows, restate, rows_by_node
 from gpuodt.search.result import Nodes, Result, Solution
@@ -35,7 +36,7 @@ Search = Callable[[Bitsets, Problem, SearchOptions], Solution]
 SearchSizes = Callable[[Bitsets, Problem, SearchOptions], list[Solution]]
 
 _GOAL = PRECISION / (1 + PRECISION)  # the same, as a share of the tree's own objective
-_UNSHOWN = 1e-9  # a finished search reports a relative gap below this as 0
+UNSHOWN = 1e-9  # a finished search reports a relative gap below this as 0
 _BLIND = 1e-2  # a stopped search on ticks this coarse may have found less than CART does
 _CANCELLED, _CANCELLED_GAP = 1e-12, 1e-8  # shares of the regret, where rewards add up to 0
 _BY_ROWS_SECONDS = 10.0  # estimated from the problem's size
@@ -91,7 +92,7 @@ class Costed(NamedTuple):
             return status, self.value - gap
         if not self.is_proven(objective, gap):
             return "imprecise", self.value - gap
-        is_shown = _UNSHOWN * abs(self.value) < gap <= _GOAL * abs(self.value)
+        is_shown = UNSHOWN * abs(self.value) < gap <= _GOAL * abs(self.value)
         return status, self.value - gap * is_shown
 
 
@@ -135,24 +136,20 @@ def solve_sizes_precisely(
     objective = problem.objective
     if objective is None:
         return search_sizes(data, problem, options)
+
+    def of_size(leaves: int, smaller: Solution | None) -> tuple[Solution, bool]:
+        # Coarse ticks end the first list early. Its last tree then starts the larger sizes.
+        limited, start = replace(problem, max_leaves=leaves), found[min(leaves, len(found)) - 1]
+        proof = _Proof(data, limited, rounded.with_leaves(leaves), start)
+        solution = proof.sharpen(search, options, at_any_time=False)
+        return solution, proof.best.level <= largest.best.level
+
     while True:
         with suppress(TicksTooFine):
             rounded = round_for(objective, data, problem)
             found = search_sizes(data, replace(problem, objective=rounded.searched), options)
             largest = _Proof(data, problem, rounded, found[-1])
-            last = largest.sharpen(search, options)
-            sizes: list[Solution] = []
-            for leaves in range(1, last.nodes.n_splits + 1):
-                if (sizes[-1] if sizes else last).result.status == "interrupted":
-                    return sizes or [last]
-                # Coarse ticks end the first list early. Its last tree then starts the larger sizes.
-                limited = replace(problem, max_leaves=leaves)
-                start = found[min(leaves, len(found)) - 1]
-                proof = _Proof(data, limited, rounded.with_leaves(leaves), start)
-                sizes.append(proof.sharpen(search, options, at_any_time=False))
-                if proof.best.level <= largest.best.level:
-                    return sizes
-            return [*sizes, last]
+            return series.frontier(largest.sharpen(search, options), of_size)
 
 
 class Retry(NamedTuple):
@@ -210,7 +207,7 @@ class _Proof:
         """Search again while that can narrow the gap. `at_any_time` allows it past the limit."""
         try:
             if not self._is_settled:
-                if at_any_time or not _is_late(options):
+                if at_any_time or Budget(options).left() > 0:
                     self._retry(search, options)
                 else:
                     self._status = "time_limit"
@@ -312,33 +309,21 @@ class _Proof:
             tolerance = gap if self._status == "optimal" else min(gap, self._slack)
             result = replace(result, details=result.details | {"tolerance": tolerance})
         if len(results) > 1:
-            result = replace(
-                result,
-                seconds=results[-1].seconds,
-                history=results[-1].history,
-                subtrees=sum(each.subtrees for each in results),
-                cache_hits=sum(each.cache_hits for each in results),
-                cache_evictions=sum(each.cache_evictions for each in results),
-                peak_bytes=max(each.peak_bytes for each in results),
-                details=result.details
-                | {"searches": sum(each.details.get("searches", 1) for each in results)},
+            searches = sum(each.details.get("searches", 1) for each in results)
+            details, last = result.details | {"searches": searches}, results[-1]
+            result = series.total(
+                results, seconds=last.seconds, history=last.history, details=details
             )
         return Solution(self._nodes, restate(result, value, bound, status))
 
 
-def _is_late(options: SearchOptions) -> bool:
-    return options.clock() - options.started >= (options.time_limit or math.inf)
-
-
 def _beside(options: SearchOptions, rounded: Rounded, problem: Problem) -> Path | None:
-    """A further search has a checkpoint of its own, named after what it solves."""
     if not options.checkpoint:
         return None
-    path, loss = Path(options.checkpoint), rounded.made
+    loss = rounded.made
     tests = loss.data.first_cut if isinstance(loss.data, Ranks) else loss.data.columns
-    digest = hashlib.sha256(loss.fingerprint() + tests.tobytes())
-    digest.update(repr((replace(problem, objective=None), rounded.prices.split)).encode())
-    return path.with_stem(f"{path.stem}-{digest.hexdigest()[:12]}")
+    limits = repr((replace(problem, objective=None), rounded.prices.split)).encode()
+    return series.beside(options.checkpoint, loss.fingerprint() + tests.tobytes() + limits)
 
 
 def _suits_rows(data: Bitsets, problem: Problem) -> bool:

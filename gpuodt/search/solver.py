@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 
 from gpuodt.data.bitsets import Bitsets
+from gpuodt.search import capabilities, series
 from gpuodt.search.budget import Budget
 from gpuodt.search.cache import Cache
 from gpuodt.search.checkpoint import Checkpoint
@@ -35,7 +35,7 @@ class Interrupted(KeyboardInterrupt):
 
 def solve(data: Bitsets, problem: Problem, options: SearchOptions) -> Solution:
     """The best tree that `options` allow, and what is proven about it."""
-    return _unless_interrupted(solve_precisely(_solve, data, problem, options))
+    return unless_interrupted(solve_precisely(_solve, data, problem, options))
 
 
 def solve_sizes(data: Bitsets, problem: Problem, options: SearchOptions) -> list[Solution]:
@@ -45,10 +45,10 @@ def solve_sizes(data: Bitsets, problem: Problem, options: SearchOptions) -> list
     tree found.
     """
     solutions = solve_sizes_precisely(_solve_sizes, _solve, data, problem, options)
-    return list(map(_unless_interrupted, solutions))
+    return list(map(unless_interrupted, solutions))
 
 
-def _unless_interrupted(solution: Solution) -> Solution:
+def unless_interrupted(solution: Solution) -> Solution:
     if solution.result.status == "interrupted":
         raise Interrupted(solution)
     return solution
@@ -59,6 +59,7 @@ def open_driver(
     data: Bitsets, problem: Problem, options: SearchOptions, budget: Budget
 ) -> Iterator[tuple[Driver, Node]]:
     """A driver on open back ends, and the root. The drivers of one budget share its memory."""
+    capabilities.check(capabilities.of_options(options))
     with ExitStack() as stack:
         executor: Callable[[Owner], Executor] = LocalExecutor
         if options.client is None:
@@ -101,31 +102,18 @@ def _solve(data: Bitsets, problem: Problem, options: SearchOptions) -> Solution:
 def _solve_sizes(data: Bitsets, problem: Problem, options: SearchOptions) -> list[Solution]:
     with closing(Budget(options)) as budget, open_driver(data, problem, options, budget) as opened:
         limit, (driver, root) = budget.time_limit, opened
-        # The best tree of any size tells where to stop. The smaller ones cost more than it does.
         largest = new_run(driver, root, options)
         budget.standing = largest.standing
         last, best = largest.solve(limit / 2), largest.incumbent.best
-        if largest.is_interrupted:
-            return [last]
-        solutions: list[Solution] = []
-        smaller = best._replace(upper=INFINITE)
-        for leaves in range(1, last.nodes.n_splits + 1):
-            if solutions and solutions[-1].result.seconds >= limit:
-                nodes, result = solutions[-1]
-                result = replace(result, status="time_limit", lower_bound=last.result.lower_bound)
-                solutions.append(Solution(nodes, result))
-                continue
+        # The smaller trees cost more than the best one of any size does.
+        known = best._replace(upper=INFINITE)
+
+        def of_size(leaves: int, smaller: Solution | None) -> tuple[Solution, bool]:
+            nonlocal known
             run = new_run(driver, driver.space.node(root.cover, root.depth, leaves), options)
-            run.incumbent.best, budget.standing = run.incumbent.best.merge(smaller), run.standing
-            solutions.append(run.solve(limit))
-            matches = run.incumbent.best.upper <= best.upper
-            if run.is_interrupted or (matches and last.result.optimal):
-                return solutions
-            if matches:
-                # Only a proof for the largest size shows that more leaves cannot help.
-                nodes, result = solutions[-1]
-                bound = min(last.result.lower_bound, result.objective)
-                result = replace(result, status=last.result.status, lower_bound=bound)
-                return [*solutions, Solution(nodes, result)]
-            smaller = run.incumbent.best._replace(lower=best.lower)
-        return [*solutions, last]
+            run.incumbent.best, budget.standing = run.incumbent.best.merge(known), run.standing
+            found = run.solve(limit)
+            known = run.incumbent.best._replace(lower=best.lower)
+            return found, known.upper <= best.upper
+
+        return series.frontier(last, of_size, lambda: budget.left() <= 0)

@@ -1,5 +1,6 @@
 """`max_thresholds="auto"` takes every threshold where the size of the problem allows."""
 
+import contextlib
 import shutil
 
 import numpy as np
@@ -16,7 +17,7 @@ from gpuodt import (
 from gpuodt import constraints as c
 from gpuodt.data.effort import affords_ranks
 from gpuodt.data.guide import Guide
-from gpuodt.data.prepare import prepare, with_chosen_cuts
+from gpuodt.data.prepare import prepare, with_bitsets
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table
@@ -130,31 +131,71 @@ def test_the_clock_does_not_decide():
 
 
 @pytest.mark.parametrize(
-    "parameters",
+    ("parameters", "expected"),
     [
-        {"constraints": [c.KAnonymity(5)]},
-        {"constraints": [c.ForbiddenColumns([0])]},
-        {"objective": "f1"},
-        {"expert": {"cache": False}},
-        {"min_weight_fraction_leaf": 0.1},
-        {"checkpoint": "search.npz"},
-        {"memory_limit": 70_000},
+        ({"constraints": [c.KAnonymity(5)]}, True),
+        ({"constraints": [c.ForbiddenColumns([0])]}, True),
+        ({"objective": "f1"}, True),
+        ({"objective": "mcc"}, True),
+        ({"expert": {"cache": False}}, True),
+        ({"checkpoint": "search.npz"}, True),
+        ({"constraints": [c.Significance(0.5)]}, False),
+        ({"expert": {"pruning": False}}, False),
+        ({"min_weight_fraction_leaf": 0.1}, False),
+        ({"memory_limit": 70_000}, False),
     ],
     ids=str,
 )
-def test_an_option_that_needs_bitsets_keeps_chosen_cuts(parameters, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    result = tree(1, **parameters).fit(*NARROW).result_
-    assert result.optimal
-    assert "cuts chosen" in result.scope
+def test_only_options_that_need_bitsets_keep_chosen_cuts(parameters, expected, tmp_path):
+    with contextlib.chdir(tmp_path):
+        model = tree(1, **parameters).fit(*NARROW)
+    assert model.result_.optimal
+    assert has_every_threshold(model) == expected
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_forests_and_absolute_error_keep_chosen_cuts():
-    forest = OptimalForestClassifier(1, max_estimators=2, backend="cpu").fit(*NARROW)
+def test_a_forest_counts_its_many_searches():
+    few, many = (
+        OptimalForestClassifier(depth, max_estimators=2, backend="cpu").fit(*CANCER)
+        for depth in (1, 3)
+    )
+    assert has_every_threshold(few)
+    assert "cuts chosen" in many.result_.scope
+
+
+def test_absolute_error_keeps_chosen_cuts():
     median = OptimalTreeRegressor(1, objective="absolute_error", backend="cpu").fit(*NARROW)
-    assert "cuts chosen" in forest.result_.scope
     assert "cuts chosen" in median.result_.scope
+
+
+@pytest.mark.parametrize(("shape", "n_values"), [((300, 80), 12), ((40, 2), 9), ((300, 2), 999)])
+def test_a_default_checkpoint_has_every_threshold_and_resumes(shape, n_values, tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(0, n_values, shape), rng.integers(0, 2, shape[0])
+    first, again = (tree(checkpoint=tmp_path / "search").fit(X, y) for _ in range(2))
+    assert has_every_threshold(first)
+    assert first.result_.objective == tree().fit(X, y).result_.objective
+    assert (again.result_.scope, again.export_text()) == (first.result_.scope, first.export_text())
+
+
+@pytest.mark.parametrize("made_with_ranks", [False, True])
+def test_a_checkpoint_keeps_its_kind_of_search(made_with_ranks, tmp_path, monkeypatch):
+    X, y = NARROW[0][::4, :3], NARROW[1][::4]
+    model, kinds = tree(max_thresholds=None, checkpoint=tmp_path / "search"), []
+    for prefers_ranks in (made_with_ranks, not made_with_ranks):
+        monkeypatch.setattr("gpuodt.data.selection._FEW_TESTS", 0 if prefers_ranks else 2000)
+        kinds.append(isinstance(model.fit(X, y)._memory.training.prepared.bits, Ranks))
+    assert kinds == [made_with_ranks] * 2
+
+
+@pytest.mark.parametrize("cuts", ["auto", None])
+@pytest.mark.parametrize("parameters", [{"objective": "f1"}, {"constraints": [c.KAnonymity(30)]}])
+def test_listings_follow_a_fit_on_ranks(parameters, cuts):
+    X, y = NARROW[0][::2, :2], NARROW[1][::2]
+    model = tree(max_thresholds=cuts, **parameters).fit(X, y)
+    assert isinstance(model._memory.training.prepared.bits, Ranks)
+    (first,) = model.best_trees(k=1)
+    assert first.result_.objective == pytest.approx(model.result_.objective)
 
 
 def test_a_stored_checkpoint_resumes_over_its_chosen_cuts(tmp_path):
@@ -195,7 +236,7 @@ def test_ranks_give_back_the_cuts_that_the_table_would():
     ranked = prepare(X, open_table(X), y, CandidateOptions(max_depth=2, needs_bitsets=""))
     assert isinstance(ranked.bits, Ranks)
     chosen = prepare(X, open_table(X), y, CandidateOptions(max_depth=2))
-    again = with_chosen_cuts(ranked, None, CandidateOptions(max_depth=2), [])
+    again = with_bitsets(ranked, None, CandidateOptions(max_depth=2), [])
     assert (again.questions, again.words) == (chosen.questions, chosen.words)
     assert (again.bits.columns == chosen.bits.columns).all()
 

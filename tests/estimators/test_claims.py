@@ -41,7 +41,7 @@ def fit_command(*arguments):
     return CliRunner().invoke(app, ["fit", "--example", "wine", "--backend", "cpu", *arguments])
 
 
-@pytest.mark.parametrize("parameters", [{"max_thresholds": 3}, {"expert": {"cache": True}}])
+@pytest.mark.parametrize("parameters", [{"max_thresholds": 3}, {"expert": {"block_depth": 4}}])
 def test_a_proof_over_chosen_cuts_says_so(parameters, tmp_path):
     model = OptimalTreeClassifier(2, backend="cpu", **parameters).fit(*WINE)
     model.save(tmp_path / "model.json")

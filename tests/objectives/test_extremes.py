@@ -24,6 +24,7 @@ from gpuodt.objectives import Additive
 from gpuodt.search import Problem, SearchOptions, precision, solve, solve_sizes
 from gpuodt.search.recount import leaf_rows, rows_by_node
 from tests.support import naive
+from tests.support.cuts import always_rank
 from tests.support.extremes import exact, extreme_twins, extreme_weights
 from tests.support.objectives import IN_KERNELS, ON_HOST, packed
 from tests.support.problems import random_problem
@@ -90,7 +91,7 @@ def test_what_the_kernels_cannot_prove_is_imprecise_with_a_true_bound(kind, kern
 
 @pytest.mark.parametrize("kind", IN_KERNELS)
 def test_every_threshold(backend, kind, monkeypatch):
-    monkeypatch.setattr("gpuodt.data.prepare.ranks_serve", lambda *_: True)
+    always_rank(monkeypatch)
     for seed in range({"cpu": 4, "numpy": 2, "cuda": 1}[backend]):
         rng = np.random.default_rng([seed, *kind.encode()])
         X = rng.integers(0, 6, (16, 2)).astype(float)

@@ -8,7 +8,7 @@ import pytest
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, load
 from gpuodt.estimators.fitting.training import open_rows, prepare_task
 from gpuodt.estimators.tasks.classification import classification_task
-from gpuodt.estimators.tasks.min_weight import impose_least_weight
+from gpuodt.estimators.tasks.min_weight import impose_min_weight
 from gpuodt.objectives import Additive, RowFunction
 from tests.support import naive
 from tests.support.clock import FakeClock
@@ -93,13 +93,13 @@ def test_a_cost_that_changes_is_caught():
 @pytest.mark.parametrize("objective", ["absolute_error", *both_forms(gain)])
 def test_the_host_serves_auto_and_cuda_is_refused(objective):
     assert fit(objective).result_.backend == "cpu"
-    with pytest.raises(ValueError, match="no CUDA kernels"):
+    with pytest.raises(ValueError, match="cannot be used with the CUDA back end"):
         fit(objective, backend="cuda")
 
 
 @pytest.mark.parametrize("objective", both_forms(gain))
 def test_a_checkpoint_is_refused(objective, tmp_path):
-    with pytest.raises(ValueError, match="checkpoint cannot be used"):
+    with pytest.raises(ValueError, match="cannot be used with a checkpoint"):
         fit(objective, checkpoint=tmp_path / "search.npz")
 
 
@@ -144,7 +144,7 @@ def test_a_least_weight_in_each_leaf(kind, fraction):
     class Floored(OptimalTreeClassifier):
         def _prepare(self, X, y, sample_weight, settings):
             task = classification_task(self, y, sample_weight, len(X))
-            impose_least_weight(task, fraction)
+            impose_min_weight(task, fraction)
             return prepare_task(*open_rows(X), task, settings)
 
     def cost(rows):

@@ -368,7 +368,7 @@ def test_a_connection_that_closes_during_a_call_is_a_lost_scheduler():
 def test_refusals(client):
     lock = threading.Lock()
     for parameters, message in [
-        ({"devices": [0]}, "devices cannot be used with a client"),
+        ({"devices": [0]}, "A client cannot be used with devices"),
         ({"objective": lambda rows: float(lock.locked())}, "'objective' cannot be used"),
         ({"client": 8786}, "must be a dask.distributed.Client"),
         ({"client": ""}, "must be a dask.distributed.Client"),

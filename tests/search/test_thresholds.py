@@ -228,17 +228,16 @@ def test_the_scope_tells_the_proofs_apart():
     assert "cuts chosen" in exact(4, max_thresholds="auto").fit(X, y).result_.scope
 
 
-def test_what_ranks_cannot_serve_takes_bitsets_or_is_refused_by_name(tmp_path):
+def test_what_ranks_cannot_serve_takes_bitsets_or_is_refused_by_name():
     X = np.random.default_rng(0).random((5000, 1))
     y = X[:, 0] > 0.5
     absolute = OptimalTreeRegressor(1, objective="absolute_error", max_thresholds=None)
     for name, model in {
-        "A checkpoint": exact(1, checkpoint=tmp_path / "search.npz"),
-        "The 'expert' parameter": exact(1, expert={"cache": False}),
-        "An objective of type function": exact(1, objective=lambda rows: y[rows].std()),
-        "objective='absolute_error'": absolute,
+        "other than 'cache'": exact(1, expert={"pruning": False}),
+        "An objective of your own": exact(1, objective=lambda rows: y[rows].std()),
+        "Absolute error": absolute,
     }.items():
-        with pytest.raises(ValueError, match=f"4,999 tests.* {name} cannot be used with more"):
+        with pytest.raises(ValueError, match=f"4,999 tests.* {name} cannot be used with every"):
             model.fit(X, y)
         assert "every threshold" in model.fit(X[:30], y[:30]).result_.scope
         assert not is_ranked(model)

@@ -51,6 +51,7 @@ class Case:
     parameters: dict
     weights: np.ndarray | None = None
     constraints: list = field(default_factory=list)
+    cost: object = None  # of a leaf from a mask of its rows, in place of the task's
 
     def model(self, **more):
         kind = {"values": OptimalTreeRegressor, "rewards": OptimalPolicyTree}
@@ -69,7 +70,7 @@ class Case:
         objective = self.parameters.get("objective")
         if isinstance(objective, Metric):
             return objective.score
-        return {"f1": _f1, "mcc": _mcc}.get(objective)
+        return {"f1": _f1, "mcc": _mcc}.get(str(objective))
 
     @property
     def w(self):
@@ -182,7 +183,9 @@ def _prices(case):
 
 def _leaves(case, path, rows, free, mistakes):
     y, w = case.y[rows], case.w[rows]
-    if case.task == "values":
+    if case.cost:
+        losses = {None: case.cost(rows)}
+    elif case.task == "values":
         losses = {None: w @ (y - np.average(y, weights=w)) ** 2}
     elif case.task == "rewards":
         losses = dict(enumerate(-w @ y))
@@ -204,6 +207,7 @@ def _may_be_leaf(case, path, rows, label):
         all(rows.sum() >= each.k for each in case.of(c.KAnonymity))
         and all(len(set(case.X[rows, e.column])) >= e.distinct for e in case.of(c.LDiversity))
         and all(each.function(leaf) for each in case.of(c.Predicate))
+        and case.w @ rows >= case.parameters.get("min_weight_fraction_leaf", 0) * case.w.sum()
         and bool(path or not case.of(c.FixedRoot))
     )
 

@@ -38,13 +38,13 @@ class Table:
             self.inputs = weights * (self.labels == others)  # [inputs, rows]
             self.inputs -= weights - self.base
             self.leaf = Leaf(LEAST_SUM)
-        elif isinstance(loss, Sums) and isinstance(loss.leaf, Leaf):
+        else:
+            assert isinstance(loss, Sums)
+            assert isinstance(loss.leaf, Leaf)
             by_channel = loss.statistics[:n_rows].T
             self.base, self.leaf = by_channel[BASE].copy(), loss.leaf
             self.inputs = by_channel[loss.first_input :].copy()
             self.worst_costs = by_channel[WORST_COST].copy()
-        else:
-            raise ValueError("This objective needs a bitset for each test. Set max_thresholds.")
         self.loss: Errors | Sums = loss
         self.floors = self._floors()
         # The rows before each axis's last cut; on the first axis, all rows.

@@ -15,10 +15,11 @@ from gpuodt.estimators.fitting.base import TreeEstimator
 from gpuodt.estimators.fitting.client import SharesClient
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
-from gpuodt.estimators.fitting.obstacles import Use, has_constraints
+from gpuodt.estimators.fitting.features import has_constraints
 from gpuodt.estimators.fitting.parameters import Settings, read_settings
 from gpuodt.estimators.fitting.training import NoTree, Training, open_rows
 from gpuodt.estimators.frontier import SizeFrontier, warn_of_sizes
+from gpuodt.search.capabilities import Feature
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution
 
@@ -147,7 +148,7 @@ class OptimalTree(SharesClient, TreeEstimator):
 
     def _sizes(self, X: Any, y: Any, sample_weight: Any) -> list[Self | NoTree]:
         """The models with at most 1, 2, ... leaves."""
-        settings, training = self._again(X, y, sample_weight, "size_frontier", "sizes")
+        settings, training = self._again(X, y, sample_weight, Feature.SIZE_FRONTIER)
         problem = settings.for_rows(training.n_rows)
         parameters = self.get_params(deep=False) | {"checkpoint": None}
         models: list[Self | NoTree] = []
@@ -192,35 +193,33 @@ class OptimalTree(SharesClient, TreeEstimator):
             raise ValueError(f"k must be an integer from 1, or None. Got {k!r} instead.")
         if within is not None and not (isinstance(within, Real) and within >= 0):
             raise ValueError(f"within must be a number from 0, or None. Got {within!r} instead.")
-        query = self._query(X, y, sample_weight, "best_trees")
+        query = self._query(X, y, sample_weight, Feature.BEST_TREES)
         within = math.inf if within is None else float(within)
         return BestTrees(query.training, query.problem, query.options, query.model_of, k, within)
 
-    def _query(self, X: Any, y: Any, sample_weight: Any, asker: str) -> Query:
+    def _query(self, X: Any, y: Any, sample_weight: Any, use: Feature) -> Query:
         from gpuodt.estimators.fitting.querying import QueryTraining
         from gpuodt.methods.queries.requirements import Requirements
 
-        settings, training = self._again(X, y, sample_weight, asker, "query")
+        settings, training = self._again(X, y, sample_weight, use)
         if not isinstance(training, QueryTraining):
             training = QueryTraining.of(training, Requirements((), training.prepared.schema.names))
-        problem = training.check(settings.for_rows(training.n_rows), settings.options, asker)
+        problem = training.check(settings.for_rows(training.n_rows))
         parameters = self.get_params(deep=False) | {"checkpoint": None}
         return Query(type(self), parameters, training, problem, settings.options)
 
-    def _again(
-        self, X: Any, y: Any, sample_weight: Any, asker: str, use: Use
-    ) -> tuple[Settings, Training]:
+    def _again(self, X: Any, y: Any, sample_weight: Any, use: Feature) -> tuple[Settings, Training]:
         """What a search besides the fit works on."""
-        settings = read_settings(self, self._clock, started=self._clock(), use=use)
+        settings = read_settings(self, self._clock, self._clock(), [use])
+        asker, is_listed = use.value.words, use is not Feature.SIZE_FRONTIER
         if X is not None:
-            return settings, self._train(X, y, sample_weight, settings, use == "query")
+            return settings, self._train(X, y, sample_weight, settings, is_listed)
         if not (y is None and sample_weight is None):
             given = "sample_weight" if y is None else "y"
             raise ValueError(f"{asker} got {given} without X. Pass both, or neither.")
         training, _, tests = self._recall(asker)
-        is_ranked = isinstance(training.prepared.bits, Ranks)
-        if is_ranked and settings.needs_bitsets and settings.max_thresholds == "auto":
-            training = training.with_chosen_cuts(settings, tests)
+        if isinstance(training.prepared.bits, Ranks) and settings.needs_bitsets:
+            training = training.with_bitsets(settings, tests)
         return settings, training
 
     def _recall(self, asker: str) -> _Memory:

@@ -16,12 +16,18 @@ import numpy as np
 from gpuodt.data.restriction import Restriction
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.estimators.fitting.expert import tuned
-from gpuodt.estimators.fitting.obstacles import Use, obstacle
+from gpuodt.estimators.fitting.features import features_of
 from gpuodt.estimators.recording import Unsaved
+from gpuodt.search import capabilities
+from gpuodt.search.budget import Budget
+from gpuodt.search.capabilities import Feature
+from gpuodt.search.checkpoint import saved_kind
 from gpuodt.search.options import Problem, SearchOptions
 
 # The share of the time limit after which no further tests are sought.
 _PREPARATION_SHARE = 0.75
+# The work of a metric's searches, as "auto" counts it. A penalty or a frontier repeats them.
+_SEARCHES, _SIZES = {Feature.F1: 8, Feature.MCC: 16}, 4
 _BYTES = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -30,7 +36,7 @@ class Settings(NamedTuple):
     options: SearchOptions
     max_thresholds: int | str | None
     leaf_share: float | None
-    needs_bitsets: str | None = None  # as in `CandidateOptions`
+    features: tuple[Feature, ...] = ()  # none for a method that is no optimal tree
     restriction: Restriction | None = None  # set for every query
     min_leaf: int = 1  # that the constraints ask for
 
@@ -43,22 +49,30 @@ class Settings(NamedTuple):
             return self.problem
         return replace(self.problem, min_leaf=min(min_leaf, n_rows))
 
+    @property
+    def needs_bitsets(self) -> str | None:
+        """As in `CandidateOptions`."""
+        if not self.features:
+            return None
+        return capabilities.obstacle(Feature.EVERY_THRESHOLD, self.features)
+
     def wanted(self, n_rows: int) -> CandidateOptions:
-        problem, options = self.for_rows(n_rows), self.options
-
-        def out_of_time() -> bool:
-            limit = options.time_limit
-            return (
-                limit is not None and options.clock() - options.started > _PREPARATION_SHARE * limit
-            )
-
+        problem, options, budget = self.for_rows(n_rows), self.options, Budget(self.options)
+        # A checkpoint resumes over the tests that it was made with, whatever would be chosen now.
+        saved = options.checkpoint and saved_kind(options.checkpoint)
+        stored = "The checkpoint was made with a bitset for each test." * (saved == "binary")
+        searches = max((_SEARCHES.get(feature, 1) for feature in self.features), default=1)
+        if searches > 1 and (problem.split_penalty or Feature.SIZE_FRONTIER in self.features):
+            searches *= _SIZES
         return CandidateOptions(
             self.max_thresholds,
             problem.max_depth,
             max(problem.min_leaf, min(self.min_leaf, n_rows)),
             problem.max_leaves,
-            out_of_time,
-            needs_bitsets=self.needs_bitsets,
+            lambda: budget.seconds() > _PREPARATION_SHARE * budget.time_limit,
+            needs_bitsets=stored or self.needs_bitsets,
+            needs_ranks=saved == "thresholds",
+            searches=searches,
             restriction=self.restriction,
             memory_limit=options.memory_limit,
             resumable=options.checkpoint is not None,
@@ -66,9 +80,12 @@ class Settings(NamedTuple):
 
 
 def read_settings(
-    model: Any, clock: Callable[[], float], started: float, use: Use = "fit"
+    model: Any, clock: Callable[[], float], started: float, uses: Sequence[Feature] = ()
 ) -> Settings:
-    """Raises a ValueError that names the first parameter that is wrong."""
+    """Raises a ValueError that names the first parameter that is wrong, or two that conflict.
+
+    `uses` say what the search is for, if that is not the fit. It then has no checkpoint.
+    """
     refuse_unsaved(model)
     leaf = model.min_samples_leaf
     is_share = isinstance(leaf, float | np.floating) and 0 < leaf < 1
@@ -96,13 +113,16 @@ def read_settings(
         started=started,
         clock=clock,
     )
-    if use != "fit":
+    if uses:
         options = replace(options, checkpoint=None)
     options = tuned(options, getattr(model, "expert", None))
     cuts = (
         "auto" if _is_auto(model.max_thresholds) else _count(model, "max_thresholds", 1, "'auto', ")
     )
-    return Settings(problem, options, cuts, leaf if is_share else None, obstacle(model, use))
+    if features := features_of(model):
+        features += [*uses, *capabilities.of_options(options)]
+        capabilities.check(features)
+    return Settings(problem, options, cuts, leaf if is_share else None, tuple(features))
 
 
 def timed_options(model: Any) -> SearchOptions:

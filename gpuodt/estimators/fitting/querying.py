@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,35 +15,30 @@ from gpuodt.data.labels import Labels
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.table import open_table, take_rows
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
-from gpuodt.estimators.fitting.training import NoTree, TaskTraining, Training
+from gpuodt.estimators.fitting.parameters import Settings
+from gpuodt.estimators.fitting.training import NoTree, Training
 from gpuodt.estimators.tasks.classification import ClassTask, MetricTask, OwnClassTask, Weighed
-from gpuodt.estimators.tasks.task import Task
 from gpuodt.methods.queries import answers
 from gpuodt.methods.queries.conclusion import audited, solution_of
+from gpuodt.methods.queries.hull import best_on_hull
 from gpuodt.methods.queries.requirements import Labelled, Requirements
 from gpuodt.methods.queries.subject import Subject
-from gpuodt.search import Interrupted
+from gpuodt.search import Interrupted, series
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result, Solution
 from gpuodt.tree import Tree
 
 
-@dataclass(frozen=True)
-class QueryTraining(TaskTraining):
+@dataclass(frozen=True, kw_only=True)
+class QueryTraining(Training):
     subject: Subject
 
     @classmethod
     def of(cls, training: Training, requirements: Requirements, X: Any = None) -> QueryTraining:
         """`X` is the user's table, which only constraints need."""
-        prepared = training.prepared
-        if isinstance(prepared.bits, Ranks):
-            raise ValueError(
-                "This query cannot range over so many thresholds. Set max_thresholds and refit."
-            )
-        task: Task
-        if isinstance(training, TaskTraining):
-            task = training.task
-        else:
+        prepared, task = training.prepared, training.task
+        if task is None:
             bits, numbers = regroup(prepared.bits)
             task = ClassTask(Weighed(Labels(prepared.classes, numbers), None, None))
             prepared = replace(prepared, bits=bits)
@@ -55,73 +50,63 @@ class QueryTraining(TaskTraining):
             requirements.read(open_table(rows), labelled)
         metric = task.metric if isinstance(task, MetricTask) else None
         subject = Subject(prepared, task.objective, requirements, labelled, task.kept, metric)
-        return cls(prepared, task, subject)
+        return cls(prepared, task, subject=subject)
+
+    def with_bitsets(self, settings: Settings, kept: Sequence[int]) -> Self:
+        requirements = self.subject.requirements
+        settings = settings._replace(
+            restriction=requirements.restriction, min_leaf=requirements.min_leaf
+        )
+        prepared = super().with_bitsets(settings, kept).prepared
+        return replace(self, prepared=prepared, subject=replace(self.subject, prepared=prepared))
 
     @property
     def _plain(self) -> bool:
         return self.subject.requirements.plain and not self.subject.metric
 
-    def check(self, problem: Problem, options: SearchOptions, asker: str = "") -> Problem:
-        """The problem with the constraints' minimum leaf size, if the listing can take it on."""
+    def check(self, problem: Problem) -> Problem:
+        """The problem with the constraints' minimum leaf size, unless they rule out every tree."""
         requirements = self.subject.requirements
         if requirements.min_leaf > self.n_rows:
             raise answers.infeasible(requirements.describe())
         _check_root(requirements)
-        if asker or not self._plain:
-            asker = asker or ("This objective" if self.subject.metric else "These constraints")
-            for name in ("checkpoint", "client"):
-                if getattr(options, name) is not None:
-                    raise ValueError(f"{asker} cannot be used with a {name}. Pass {name}=None.")
         return replace(problem, min_leaf=max(problem.min_leaf, requirements.min_leaf))
 
     def solve(self, problem: Problem, options: SearchOptions) -> Solution:
-        problem = self.check(problem, options)
-        if self._plain:
+        problem, subject = self.check(problem), self.subject
+        # The capability table lets only F1 and MCC come here with these, which a listing lacks.
+        is_ranked = isinstance(self.prepared.bits, Ranks)
+        if self._plain or is_ranked or options.checkpoint or options.client is not None:
             try:
-                return audited(self.subject, super().solve(problem, options))
+                solve = partial(best_on_hull, subject) if subject.metric else super().solve
+                return audited(subject, solve(problem, options))
             except Interrupted as stop:
-                raise Interrupted(audited(self.subject, stop.solution)) from None
-        (found,), result, interrupted, free, *_ = answers.best_trees(self.subject, problem, options)
-        solution = solution_of(self.subject, found, result, free, problem.split_penalty)
+                raise Interrupted(audited(subject, stop.solution)) from None
+        (found,), result, interrupted, free, *_ = answers.best_trees(subject, problem, options)
+        solution = solution_of(subject, found, result, free, problem.split_penalty)
         if interrupted:
             raise Interrupted(solution)
         return solution
 
     def solve_sizes(self, problem: Problem, options: SearchOptions) -> Sequence[Solution | NoTree]:
         if self._plain:
-            sizes = super().solve_sizes(self.check(problem, options), options)
+            sizes = super().solve_sizes(self.check(problem), options)
             return [s if isinstance(s, NoTree) else audited(self.subject, s) for s in sizes]
         limit = options.time_limit
         last = self.solve(problem, replace(options, time_limit=limit and limit / 2))
-        solutions: list[Solution | NoTree] = []
-        before = None
-        for leaves in range(1, last.nodes.n_splits + 1):
-            found = self._of_size(replace(problem, max_leaves=leaves), options, before, last)
-            solutions.append(found)
-            if isinstance(found, NoTree):
-                continue
-            if found.result.objective <= last.result.objective:
-                # Only a proof for the largest size shows that more leaves cannot help.
-                return solutions if last.result.optimal else [*solutions, _standing_in(found, last)]
-            before = found
-        return [*solutions, last]
 
-    def _of_size(
-        self, problem: Problem, options: SearchOptions, before: Solution | None, last: Solution
-    ) -> Solution | NoTree:
-        """`before` is the best tree with fewer leaves, which stands in once the time is up."""
-        if before and options.clock() - options.started >= (options.time_limit or math.inf):
-            return _standing_in(before, last)
-        try:
-            found = self.solve(problem, options)
-        except InfeasibleError:
-            return _standing_in(before, last) if before else NoTree.INFEASIBLE
-        except NoTreeFoundError:
-            return _standing_in(before, last) if before else NoTree.NOT_FOUND
-        if before is None or found.result.objective <= before.result.objective:
-            return found
-        # A proven tree can be the worse one by rounding alone.
-        return before if found.result.optimal else _standing_in(before, last)
+        def of_size(leaves: int, smaller: Solution | None) -> tuple[Solution | NoTree, bool]:
+            try:
+                found = self.solve(replace(problem, max_leaves=leaves), options)
+            except (InfeasibleError, NoTreeFoundError) as error:
+                why = NoTree.INFEASIBLE if isinstance(error, InfeasibleError) else NoTree.NOT_FOUND
+                return series.standing_in(smaller, last) if smaller else why, False
+            if smaller and found.result.objective > smaller.result.objective:
+                # A proven tree can be the worse one by rounding alone.
+                found = smaller if found.result.optimal else series.standing_in(smaller, last)
+            return found, found.result.objective <= last.result.objective
+
+        return series.frontier(last, of_size, lambda: Budget(options).left() <= 0)
 
     def conclude(
         self, problem: Problem, options: SearchOptions, solution: Solution
@@ -146,10 +131,3 @@ def _check_root(requirements: Requirements) -> None:
                 f"FixedRoot tests column {requirements.names[root.column]!r}, which {each!r} keeps "
                 "out of the tree. Give that constraint exclude=False."
             )
-
-
-def _standing_in(smaller: Solution, last: Solution) -> Solution:
-    """A tree in place of a larger one that was not proven. `last` bounds every size."""
-    status = "time_limit" if last.result.optimal else last.result.status
-    result = replace(smaller.result, status=status, lower_bound=last.result.lower_bound)
-    return smaller._replace(result=result)

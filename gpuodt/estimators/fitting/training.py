@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from gpuodt import search
-from gpuodt.data.guide import Target
-from gpuodt.data.prepare import Prepared, prepare, prepare_for, prepare_packed, with_chosen_cuts
+from gpuodt.data.prepare import Prepared, prepare, prepare_for, prepare_packed, with_bitsets
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.schema import Condition
 from gpuodt.data.table import Table, check_shape, on_host, open_table, take_rows
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.tasks.task import Task
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import rows_by_node
 from gpuodt.search.result import Nodes, Result, Solution
@@ -35,57 +35,38 @@ class NoTree(Enum):
 
 @dataclass(frozen=True)
 class Training:
-    """A table and its class labels, ready for the search, which counts the classes itself."""
+    """A table that is ready for the search. Without a task, the search counts its classes."""
 
     prepared: Prepared
+    task: Task | None = None
 
     @property
     def n_rows(self) -> int:
         return self.prepared.bits.n_rows
 
     @property
-    def _target(self) -> Target | None:
-        return None
+    def objective(self) -> Any:
+        return self.task and self.task.objective
 
-    def with_chosen_cuts(self, settings: Settings, kept: Sequence[int]) -> Self:
+    def with_bitsets(self, settings: Settings, kept: Sequence[int]) -> Self:
         """For a search that cannot use ranked rows. `kept` are the cuts of the fitted tree."""
         wanted = settings.wanted(self.n_rows)
-        return replace(self, prepared=with_chosen_cuts(self.prepared, self._target, wanted, kept))
+        return replace(self, prepared=with_bitsets(self.prepared, self.objective, wanted, kept))
 
     def solve(self, problem: Problem, options: SearchOptions) -> Solution:
-        return search.solve(self.prepared.bits, problem, options)
+        return search.solve(self.prepared.bits, replace(problem, objective=self.objective), options)
 
     def solve_sizes(self, problem: Problem, options: SearchOptions) -> Sequence[Solution | NoTree]:
         """For 1, 2, ... leaves."""
+        problem = replace(problem, objective=self.objective)
         return search.solve_sizes(self.prepared.bits, problem, options)
 
     def conclude(
         self, problem: Problem, options: SearchOptions, solution: Solution
     ) -> tuple[Tree, Result, dict[str, Any]]:
         """The tree, its result, and any further fitted attributes."""
-        return *conclude(self.prepared, problem, options, solution), {}
-
-
-@dataclass(frozen=True)
-class TaskTraining(Training):
-    """The same for any task. What the nodes say comes from sending the rows down the tree."""
-
-    task: Task
-
-    @property
-    def _target(self) -> Target | None:
-        target: Target = self.task.objective
-        return target
-
-    def solve(self, problem: Problem, options: SearchOptions) -> Solution:
-        return self.task.solve(self.prepared.bits, problem, options)
-
-    def solve_sizes(self, problem: Problem, options: SearchOptions) -> Sequence[Solution | NoTree]:
-        return self.task.solve_sizes(self.prepared.bits, problem, options)
-
-    def conclude(
-        self, problem: Problem, options: SearchOptions, solution: Solution
-    ) -> tuple[Tree, Result, dict[str, Any]]:
+        if self.task is None:
+            return *conclude(self.prepared, problem, options, solution), {}
         members = rows_by_node(self.prepared.bits, solution.nodes)
         outcome = self.task.outcome(members, solution)
         tree, result = conclude(self.prepared, problem, options, solution, outcome)
@@ -98,12 +79,12 @@ def open_rows(X: Any) -> tuple[Any, Table]:
     return X, open_table(X)
 
 
-def prepare_task(X: Any, table: Table, task: Task, settings: Settings) -> TaskTraining:
+def prepare_task(X: Any, table: Table, task: Task, settings: Settings, **changes: Any) -> Training:
+    """`changes` are to the `CandidateOptions`."""
     if task.kept is not None:
         X, table = open_rows(take_rows(X, task.kept))
-    return TaskTraining(
-        prepare_for(X, table, task.objective, settings.wanted(table.shape[0])), task
-    )
+    wanted = replace(settings.wanted(table.shape[0]), **changes)
+    return Training(prepare_for(X, table, task.objective, wanted), task)
 
 
 def prepare_input(X: Any, y: Any, settings: Settings) -> Prepared:
@@ -127,7 +108,7 @@ def conclude(
 ) -> tuple[Tree, Result]:
     tree = _build_tree(prepared, solution.nodes, outcome)
     scope = _scope(prepared, problem)
-    return tree, replace(solution.result, scope=scope, seconds=options.clock() - options.started)
+    return tree, replace(solution.result, scope=scope, seconds=Budget(options).seconds())
 
 
 def _build_tree(prepared: Prepared, nodes: Nodes, outcome: Outcome | None = None) -> Tree:

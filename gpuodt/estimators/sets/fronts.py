@@ -6,23 +6,19 @@ import copy
 import math
 from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuodt.constraints import Fairness
+from gpuodt.estimators.fitting.optimal import Query
 from gpuodt.estimators.sets.tree_sets import Front
 from gpuodt.methods.queries import answers
 from gpuodt.methods.queries.conclusion import solution_of
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.search.result import Result
 
-if TYPE_CHECKING:
-    from gpuodt.estimators.fitting.optimal import Query
-
 
 def pareto_front(query: Query, positive: Any) -> Front:
     subject, problem = query.training.subject, query.problem
-    if subject.labelled is None or subject.labelled.costs is not None:
-        raise ValueError("pareto_front counts mistakes: it takes no cost_matrix or own objective.")
     if positive is None and subject.metric:
         positive = subject.metric.positive
     subject = replace(subject, metric=None)
@@ -45,10 +41,9 @@ def fairness_front(query: Query, step: Any) -> Front:
         raise ValueError(f"step must be a gap from 0 to 1. Got {step!r} instead.")
     listed = subject.requirements.constraints
     first = next((at for at, each in enumerate(listed) if isinstance(each, Fairness)), None)
-    if first is None or subject.metric:
+    if first is None:
         raise ValueError(
-            "fairness_front needs a DemographicParity or an EqualOpportunity among the "
-            "constraints, and an objective of errors or costs."
+            "fairness_front needs a DemographicParity or an EqualOpportunity among the constraints."
         )
 
     def with_limit(tolerance: float | None) -> Subject:

@@ -15,6 +15,7 @@ from gpuodt.methods.queries import answers
 from gpuodt.methods.queries.collectors import Found
 from gpuodt.methods.queries.conclusion import solution_of
 from gpuodt.search import plan
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution
 
@@ -48,7 +49,7 @@ class BestTrees:
     ) -> None:
         self._subject, self._problem, self._options = training.subject, problem, options
         self._model_of, self._k, self._within = model_of, k or math.inf, within
-        self._spent = options.clock() - options.started  # the caller's own time does not count
+        self._spent = Budget(options).seconds()  # the caller's own time does not count
         self._trees: list[Found] = []
         self._answer: answers.Answer | None = None
         self._ended = False
@@ -94,7 +95,7 @@ class BestTrees:
         k = int(min(self._k, room, max(_FIRST_ROUND, _GROWTH * n_known)))
         options = replace(options, started=options.clock() - self._spent)
         answer = answers.best_trees(self._subject, self._problem, options, k, self._within)
-        self._spent = options.clock() - options.started
+        self._spent = Budget(options).seconds()
         if answer.interrupted:
             raise KeyboardInterrupt
         status = answer.result.status

@@ -42,12 +42,8 @@ def classification_task(model: Any, y: Any, sample_weight: Any, n_rows: int) -> 
         objective = read_objective(objective, OBJECTIVES)
     weighed = weigh(model, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
     if isinstance(objective, Own):
-        if weighed.costs is not None:
-            raise ValueError("cost_matrix has no part in an objective of your own. Pass only one.")
         return OwnClassTask(weighed, objective)
     if metric := metric_of(objective):
-        if weighed.costs is not None:
-            raise ValueError("cost_matrix has no part in a metric such as F1. Pass only one.")
         return MetricTask(weighed, metric)
     return ClassTask(weighed)
 
@@ -67,11 +63,6 @@ def weigh(model: Any, labels: Labels, weights: NDArray[np.float64] | None) -> We
         factors = read_class_weight(model.class_weight, labels, weights)
     totals = class_totals(labels, weights)
     if isinstance(model.objective, str) and model.objective == "balanced_accuracy":
-        if factors is not None:
-            raise ValueError(
-                "Balanced accuracy gives every class the same weight, whatever class_weight says. "
-                "Pass only one of them."
-            )
         factors = equal_shares(totals)
     if factors is not None:
         weights = factors[labels.numbers] * (1 if weights is None else weights)

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt import search
-from gpuodt.data.bitsets import Bitsets
-from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution
 from gpuodt.tree import Tree
 from gpuodt.tree.outcomes import Outcome
@@ -39,14 +35,6 @@ class Task(ABC):
 
     def keep(self, by_row: NDArray[Any]) -> NDArray[Any]:
         return by_row if self.kept is None else by_row[self.kept]
-
-    def solve(self, bits: Bitsets, problem: Problem, options: SearchOptions) -> Solution:
-        return search.solve(bits, replace(problem, objective=self.objective), options)
-
-    def solve_sizes(
-        self, bits: Bitsets, problem: Problem, options: SearchOptions
-    ) -> list[Solution]:
-        return search.solve_sizes(bits, replace(problem, objective=self.objective), options)
 
     @abstractmethod
     def outcome(self, members: Members, solution: Solution) -> Outcome: ...

@@ -14,10 +14,11 @@ from gpuodt.methods.forest.lpboost import SoftMargin
 from gpuodt.methods.forest.mdboost import MeanVariance
 from gpuodt.methods.forest.pricing import Member, Priced, Pricing
 from gpuodt.methods.forest.sample import Answer, Master, MasterFailed, Reals, Sample
+from gpuodt.search import series
 from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.progress import Standing
-from gpuodt.search.result import Result, Step
+from gpuodt.search.result import Result
 
 METHODS = ("lpboost", "mdboost")
 
@@ -36,7 +37,7 @@ class Options:
     method: str
     regularization: float | None  # None follows the errors of the first tree
     max_trees: int | None
-    least_weight: float = 0.0  # the share of the training weight that every leaf holds
+    min_weight: float = 0.0  # the share of the training weight that every leaf holds
 
 
 class Forest(NamedTuple):
@@ -52,8 +53,8 @@ class _Stop(Exception):
 def grow(
     bits: Bitsets, sample: Sample, problem: Problem, options: Options, search_options: SearchOptions
 ) -> Forest:
-    """The best forest that `options` and `options` allow. On Ctrl-C its status is "interrupted"."""
-    pricing = Pricing(bits, sample, problem, options.least_weight)
+    """The best forest that the options allow. On Ctrl-C its status is "interrupted"."""
+    pricing = Pricing(bits, sample, problem, options.min_weight)
     return _Rounds(pricing, sample, options, search_options).run()
 
 
@@ -61,12 +62,8 @@ class _Rounds:
     def __init__(
         self, pricing: Pricing, sample: Sample, options: Options, search_options: SearchOptions
     ) -> None:
-        self._pricing, self._sample, self._options, self._search_options = (
-            pricing,
-            sample,
-            options,
-            search_options,
-        )
+        self._pricing, self._sample = pricing, sample
+        self._options, self._search_options = options, search_options
         self._budget = Budget(search_options)
         self._budget.standing = self._standing
         self._members: list[Member] = []
@@ -195,25 +192,12 @@ class _Rounds:
         if self._is_closed and status == "time_limit":
             status = "optimal"
         bound = objective if self._is_closed else -self._bound
-        seconds, searches = self._budget.seconds(), self._searches
-        result = Result(
-            objective,
-            bound,
-            status,
-            "",
-            searches[0].backend,
-            searches[0].kernels,
-            seconds,
-            (*self._budget.history, Step(seconds, objective, bound)),
-            sum(each.subtrees for each in searches),
-            sum(each.cache_hits for each in searches),
-            sum(each.cache_evictions for each in searches),
-            max(each.peak_bytes for each in searches),
-            {
-                "tolerance": TOLERANCE,
-                "regularization": self._regularization,
-                "n_rounds": len(searches),
-                "n_generated": len(members),
-            },
-        )
+        details = {
+            "tolerance": TOLERANCE,
+            "regularization": self._regularization,
+            "n_rounds": len(self._searches),
+            "n_generated": len(members),
+        }
+        result = series.total(self._searches, details=details)
+        result = series.concluded(result, self._budget, objective, bound, status)
         return Forest([members[at] for at in order], weights[order], result)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuodt import search
 from gpuodt.data.bitsets import Bitsets, pack_groups, unpack
+from gpuodt.data.ranks import Ranks
 from gpuodt.methods.forest.sample import Ballot, Reals, Sample
 from gpuodt.objectives.min_weight import with_min_weight
 from gpuodt.objectives.protocol import Objective
@@ -38,13 +39,12 @@ class Priced(NamedTuple):
 
 
 class Pricing:
-    def __init__(self, bits: Bitsets, sample: Sample, problem: Problem, least: float) -> None:
-        """Every leaf holds the share `least` of the training weight."""
+    def __init__(self, bits: Bitsets, sample: Sample, problem: Problem, min_weight: float) -> None:
+        """Every leaf holds the share `min_weight` of the training weight."""
         assert bits.slots is not None
-        self._least = least
         self._bits, self._sample, self._problem = bits, sample, problem
-        slots = bits.slots[sample.rows]
-        self._by_sample = replace(bits, slots=slots, n_rows=len(sample))
+        self._min_weight, slots = min_weight, bits.slots[sample.rows]
+        self._by_sample = replace(bits, slots=slots, n_rows=len(sample))  # routes the sample's rows
         self._answers = np.zeros((len(sample), -(-bits.n_tests // 8)), np.uint8)
         for byte in range(self._answers.shape[1]):
             eight = unpack(bits.columns[1:-1][8 * byte : 8 * byte + 8])
@@ -56,9 +56,9 @@ class Pricing:
         bits, counted, tests = self._rows_that_count(rewards)
         objective: Objective = Rewards(counted)
         ceiling = 0.0
-        if self._least:
+        if self._min_weight:
             best, shares = counted.max(axis=1, keepdims=True), self._in_table(self._sample.shares)
-            objective = with_min_weight(best - counted, shares, self._least, objective.guide)
+            objective = with_min_weight(best - counted, shares, self._min_weight, objective.guide)
             ceiling = float(best.sum())
         objective.negligible = _NEGLIGIBLE
         problem = replace(self._problem, objective=objective)
@@ -74,8 +74,9 @@ class Pricing:
     def _rows_that_count(self, rewards: Reals) -> tuple[Bitsets, Reals, NDArray[np.intp] | None]:
         """The search's rows, their rewards, and the table's number for each test if it differs."""
         bits = self._bits
-        if self._problem.min_leaf > 1 or self._least:
-            return bits, self._in_table(rewards), None  # rows without a dual still fill a leaf
+        # Rows without a dual still fill a leaf, and ranks are not made anew.
+        if self._problem.min_leaf > 1 or self._min_weight or isinstance(bits, Ranks):
+            return bits, self._in_table(rewards), None
         rows = np.flatnonzero(rewards.any(axis=1))
         if len(rows) > _DROP_BELOW * len(rewards):
             return self._by_sample, rewards, None

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import MAX_CLASSES, Bitsets
+from gpuodt.data.ranks import Ranks
 from gpuodt.data.weights import rescale
 
 Reals = NDArray[np.float64]
@@ -34,7 +35,8 @@ class Sample:
         cls, bits: Bitsets, labels: NDArray[np.uint8], n_classes: int, weights: Reals | None
     ) -> Self:
         assert bits.slots is not None
-        keys = bits.slots.astype(np.int64) * MAX_CLASSES + labels
+        alike = bits.groups() if isinstance(bits, Ranks) else bits.slots
+        keys = alike.astype(np.int64) * MAX_CLASSES + labels
         _, rows, groups = np.unique(keys, return_index=True, return_inverse=True)
         totals = np.bincount(groups, None if weights is None else rescale(weights).values)
         return cls(rows, labels[rows], totals / totals.sum(), max(n_classes, 2))

@@ -67,7 +67,8 @@ def error_front(
     """Between false positives and false negatives."""
 
     def ask(inquiry: Inquiry) -> Answer:
-        mistakes = Mistakes(inquiry, positive, "pareto_front")
+        assert subject.labelled
+        mistakes = Mistakes(inquiry, subject.labelled.positive_of_two(positive, "pareto_front"))
         steps, ends = (mistakes.unit,) * 2, (mistakes.negatives, mistakes.positives)
         return _front(inquiry, mistakes.known, mistakes.plane, steps, ends, 0.0)
 

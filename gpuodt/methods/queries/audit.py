@@ -43,7 +43,8 @@ class Audit:
             for answer, child in enumerate(nodes.children[node].tolist() if test >= 0 else ()):
                 column = int(subject.prepared.bits.column_of(test))
                 self._literals[child] = [*self._literals[node], 2 * column + answer]
-                self._columns[child] = [*self._columns[node], int(subject.column_of[column])]
+                tested = subject.prepared.condition(test)[0].column
+                self._columns[child] = [*self._columns[node], tested]
 
     def report(self) -> tuple[list[dict[str, Any]], float]:
         """The values reached under each constraint, and the sum of their penalties."""
@@ -71,12 +72,12 @@ class Audit:
             worst = max(map(self._p_value, splits), default=0.0)
             return Reached({"max_p_value": worst}, worst <= each.level * (1 + _ROUNDING))
         if isinstance(each, c.KAnonymity):
-            least = min(map(len, rows))
-            return Reached({"min_rows": least}, least >= each.k)
+            fewest = min(map(len, rows))
+            return Reached({"min_rows": fewest}, fewest >= each.k)
         if isinstance(each, c.LDiversity):
             values = self._requirements.values[number]
-            least = min(len(set(values[at].tolist()) - {-1}) for at in rows)
-            return Reached({"min_distinct": least}, least >= each.distinct and self._heeds(each))
+            fewest = min(len(set(values[at].tolist()) - {-1}) for at in rows)
+            return Reached({"min_distinct": fewest}, fewest >= each.distinct and self._heeds(each))
         if isinstance(each, c.Predicate):
             return Reached({}, all(verdict(each, self._leaf(leaf)) for leaf in self._leaves))
         return Reached({}, all(self._allows(each, self._columns[leaf]) for leaf in self._leaves))

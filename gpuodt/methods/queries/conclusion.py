@@ -16,7 +16,6 @@ from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import as_nodes
 from gpuodt.objectives.choices import Choices
 from gpuodt.objectives.leaves import Reals
-from gpuodt.objectives.metrics import MetricLoss
 from gpuodt.objectives.rounded import Rounded
 from gpuodt.search.precision import Costed
 from gpuodt.search.recount import leaf_rows, restate, rows_by_node
@@ -104,7 +103,6 @@ def _loss(subject: Subject, predicted: NDArray[np.intp]) -> float:
     assert isinstance(objective, Choices)
     if subject.metric is None:
         return float(objective.regrets()[predicted, np.arange(len(predicted))].sum())
-    positive = labelled.positive(subject.metric.positive, "Metric")
-    kinds = 2 * (labelled.numbers == positive) + (predicted == positive)
-    tn, fp, fn, tp = np.bincount(kinds, labelled.weights, 4).astype(np.float64)
-    return float(MetricLoss(subject.metric, tp + fn, tn + fp)(np.array([fp]), np.array([fn]))[0])
+    kinds = 2 * (labelled.numbers == subject.positive) + (predicted == subject.positive)
+    _, fp, fn, _ = np.bincount(kinds, labelled.weights, 4).astype(np.float64)[:, None]
+    return float(subject.metric_loss(fp, fn)[0])

@@ -23,23 +23,15 @@ _CELLS = 4096
 class Mistakes:
     """The plane of false positives, as x, and false negatives. It sets the inquiry's meter."""
 
-    def __init__(self, inquiry: Inquiry, positive: object, asker: str) -> None:
+    def __init__(self, inquiry: Inquiry, positive: int) -> None:
         labelled = inquiry.subject.labelled
         assert labelled
-        if len(labelled.classes) != 2:
-            raise ValueError(
-                f"{asker} needs two classes, but y has {len(labelled.classes)}."
-                + " Pass y == label for one class against the rest." * (len(labelled.classes) > 2)
-            )
-        self._inquiry, self._labelled = inquiry, labelled
-        self.positive = labelled.positive(positive, asker)
+        self._inquiry, self._labelled, self.positive = inquiry, labelled, positive
         prices = inquiry.base.prices
         # A class may weigh less than a tick.
         totals = np.maximum(inquiry.leaf_errors, 1) * prices.unit
         self.negatives, self.positives = totals[self.positive], totals[1 - self.positive]
         self.by_class = totals[::-1] + inquiry.subject.removed
-        if not np.bincount(labelled.numbers, minlength=2).all():
-            raise ValueError(f"{asker} needs both classes, but one has no weight.")
         self.whole = not prices.rounds
         self.unit = prices.unit if self.whole else inquiry.rounding
         inquiry.rules.free_labels = True
@@ -66,9 +58,8 @@ class MetricSearch:
         within: float,
         grain: float,
     ) -> None:
-        name = repr(metric.score) if isinstance(metric.score, str) else "Metric"
         self._inquiry = inquiry
-        mistakes = self._mistakes = Mistakes(inquiry, metric.positive, f"The objective {name}")
+        mistakes = self._mistakes = Mistakes(inquiry, inquiry.subject.positive)
         positives, negatives = mistakes.by_class[[mistakes.positive, 1 - mistakes.positive]]
         loss = self.loss = MetricLoss(metric, positives, negatives)
         if loss.score not in (f1, mcc):

@@ -21,7 +21,6 @@ from gpuodt.methods.queries.subject import Subject
 from gpuodt.objectives.classes import Misclassification
 from gpuodt.objectives.extremes import EPSILON
 from gpuodt.objectives.leaves import Reals
-from gpuodt.objectives.metrics import MetricLoss
 from gpuodt.objectives.rounded import Rounded
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.precision import PRECISION, Costed, Retries
@@ -147,7 +146,7 @@ def sharpen_metric(ask: Ask, subject: Subject, problem: Problem, options: Search
         if is_doubtful:
             trees = [f._replace(value=costed(subject, f, True, penalty).value) for f in trees]
             trees.sort(key=lambda found: found[:2])
-        value, least = trees[0].value, float(_true_loss(subject)(np.zeros(1), np.zeros(1))[0])
+        value, least = trees[0].value, float(subject.metric_loss(np.zeros(1), np.zeros(1))[0])
         bound = min(max(result.lower_bound - result.tolerance, least), value)
         is_proven = value - bound <= max(PRECISION / 2 * abs(value), SCORE_NOISE)
         if result.optimal and not is_proven:
@@ -161,23 +160,12 @@ def sharpen_metric(ask: Ask, subject: Subject, problem: Problem, options: Search
     return answer
 
 
-def _true_loss(subject: Subject) -> MetricLoss:
-    labelled, metric = subject.labelled, subject.metric
-    assert labelled
-    assert metric
-    totals = np.bincount(labelled.numbers, labelled.weights, 2).astype(np.float64)
-    positive = labelled.positive(metric.positive, "Metric")
-    return MetricLoss(metric, totals[positive], totals[1 - positive])
-
-
 def _lightened(subject: Subject, value: float) -> Subject:
-    labelled, metric = subject.labelled, subject.metric
+    labelled = subject.labelled
     assert labelled
-    assert metric
     if (weights := labelled.weights) is None:
         return subject
-    is_positive = labelled.numbers == labelled.positive(metric.positive, "Metric")
-    loss = _true_loss(subject)
+    is_positive, loss = labelled.numbers == subject.positive, subject.metric_loss
     powers = np.arange(math.frexp(weights.max())[1] - math.frexp(weights.min())[1] + 3)
     caps = np.ldexp(weights.min(), powers)
     alone = loss(caps, 0 * caps), loss(0 * caps, caps)

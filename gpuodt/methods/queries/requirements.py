@@ -45,6 +45,14 @@ class Labelled(NamedTuple):
             raise ValueError(f"{asker} {problem} one of the classes of y: {_some(classes)}.")
         return classes.index(label)
 
+    def positive_of_two(self, label: Any, asker: str) -> int:
+        if (count := len(self.classes)) != 2:
+            advice = " Pass y == label for one class against the rest." * (count > 2)
+            raise ValueError(f"{asker} needs two classes, but y has {count}.{advice}")
+        if not np.bincount(self.numbers, minlength=2).all():
+            raise ValueError(f"{asker} needs both classes, but one has no weight.")
+        return self.positive(label, asker)
+
 
 class Groups(NamedTuple):
     of_row: NDArray[np.uint8]  # 0, 1 or NEITHER
@@ -120,11 +128,6 @@ class Requirements:
     def read(self, table: Table, labelled: Labelled | None) -> None:
         """`table` has the rows that take part in the fit."""
         for number, each in enumerate(self.constraints):
-            if isinstance(each, c.Fairness | c.Significance) and labelled is None:
-                raise ValueError(
-                    f"{type(each).__name__} is about predicted classes, so it needs "
-                    "OptimalTreeClassifier with one of the built-in objectives."
-                )
             if isinstance(each, c.Fairness) and labelled:
                 self.groups[number] = self._groups(each, table, labelled)
             elif isinstance(each, c.LDiversity):

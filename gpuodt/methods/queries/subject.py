@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from gpuodt.constraints import Leaf, Step
 from gpuodt.data.prepare import Prepared
 from gpuodt.methods.queries.requirements import Labelled, Requirements
-from gpuodt.objectives.metrics import Metric
+from gpuodt.objectives.metrics import Metric, MetricLoss
 from gpuodt.objectives.protocol import Objective
 
 
 @dataclass(frozen=True)
 class Subject:
-    prepared: Prepared  # with bitsets from `pack_groups`
+    prepared: Prepared  # with bitsets from `pack_groups`, or ranks where no trees are listed
     objective: Objective  # under a `metric`, the weight of the misclassified rows
     requirements: Requirements
     labelled: Labelled | None  # for a classifier whose leaves predict by `objective`
@@ -26,6 +26,21 @@ class Subject:
     metric: Metric | None = None
     # By class: weight that counts in a metric's totals, though a mistake no longer pays it.
     removed: NDArray[np.number] | float = 0.0
+
+    @cached_property
+    def positive(self) -> int:
+        """The metric's positive class."""
+        assert self.labelled
+        assert self.metric
+        name = repr(self.metric.score) if isinstance(self.metric.score, str) else "Metric"
+        return self.labelled.positive_of_two(self.metric.positive, f"The objective {name}")
+
+    @cached_property
+    def metric_loss(self) -> MetricLoss:
+        assert self.labelled
+        assert self.metric
+        totals = np.bincount(self.labelled.numbers, self.labelled.weights, 2).astype(np.float64)
+        return MetricLoss(self.metric, totals[self.positive], totals[1 - self.positive])
 
     @cached_property
     def column_of(self) -> NDArray[np.intp]:

@@ -32,11 +32,6 @@ def open_cluster(
     data: Bitsets, problem: Problem, options: SearchOptions, stack: ExitStack
 ) -> tuple[Space, Callable[[Owner], Executor]]:
     """This process only surveys, so it needs no GPU. `stack` frees the cluster."""
-    if options.devices is not None:
-        raise ValueError(
-            "devices cannot be used with a client: each Dask worker uses its own GPU. Start the "
-            "workers with dask-cuda, and pass devices=None."
-        )
     here = replace(options, backend="numpy" if options.backend == "numpy" else "cpu")
     space = open_space(data, problem, here, stack)
     link = stack.enter_context(closing(Link(options.client, _pack(space, problem, options))))

@@ -13,8 +13,10 @@ from gpuodt.backends import choose_backend
 from gpuodt.backends.protocol import BackendError, BitsetBackend
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.errors import Errors
+from gpuodt.search import capabilities
 from gpuodt.search.batch import TABLE_COPIES, Batch, BlockRequest, Listener
 from gpuodt.search.cache import NodeBounds
+from gpuodt.search.capabilities import Feature, obstacle
 from gpuodt.search.frames.binary import orders
 from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
 from gpuodt.search.frames.binary.frame import BinaryFrame
@@ -43,6 +45,8 @@ class BinarySpace(Space):
         """`stack` closes its back ends."""
         objective = problem.objective
         loss = objective.loss(data, problem.min_leaf) if objective else Errors(data)
+        features = capabilities.of_loss(loss)
+        capabilities.check(features + capabilities.of_options(options))
         if problem.max_depth is None and problem.max_leaves:
             problem = replace(problem, max_depth=problem.max_leaves - 1)
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
@@ -56,8 +60,8 @@ class BinarySpace(Space):
         super().__init__(loss, open_backend(options.backend, problem.min_leaf), problem, options)
         self.data, self.block_depth = loss.data, options.block_depth
         self.any_depth = problem.max_depth is None
-        if not loss.has_worst_costs:
-            self.bounds_off |= {"similarity"}
+        bounds = {"similarity": Feature.SIMILARITY, "relaxation": Feature.RELAXATION}
+        self.bounds_off |= {name for name, bound in bounds.items() if obstacle(bound, features)}
         most = min(_SURVEY_COUNTS // loss.channels, _SURVEY_WORDS // self.data.n_words)
         self.survey_size = max(1, most // (self.data.n_tests + 2))
         self._value_order, self._merit, self._luck = options.value_order, None, Luck()
@@ -65,8 +69,7 @@ class BinarySpace(Space):
             counts = self.backend.survey(as_array([()])).counts[0, :-1]
             self._merit = orders.fixed_merit(options.value_order, counts)
         self._relaxed = self.backend  # the same kernels with no minimum leaf size, if those help
-        relaxes = loss.two_way and problem.min_leaf > 1 and "relaxation" not in self.bounds_off
-        if relaxes and depth > self.block_depth:
+        if "relaxation" not in self.bounds_off and self.min_leaf > 1 and depth > self.block_depth:
             with suppress(BackendError):  # a device may have no room for a second copy of the data
                 self._relaxed = open_backend(self.backend.name, 1)
 

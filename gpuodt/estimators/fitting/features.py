@@ -1,0 +1,71 @@
+"""An estimator's parameters as features of the capability table.
+
+The values have not been checked yet. One that is of no known kind is no feature, and is refused
+where it is read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+from numbers import Real
+from typing import Any
+
+from gpuodt import constraints as c
+from gpuodt.objectives import Additive, Metric, RowFunction
+from gpuodt.search.capabilities import Feature
+from gpuodt.tree.outcomes import Actions, Risks
+
+_NAMED = {
+    "error": Feature.ERRORS,
+    "balanced_accuracy": Feature.BALANCED,
+    "f1": Feature.F1,
+    "mcc": Feature.MCC,
+    "squared_error": Feature.SQUARED_ERROR,
+    "absolute_error": Feature.ABSOLUTE_ERROR,
+}
+_CONSTRAINTS = {
+    c.Fairness: Feature.FAIRNESS,
+    c.ColumnCosts: Feature.COLUMN_COSTS,
+    c.LDiversity: Feature.L_DIVERSITY,
+    c.Significance: Feature.SIGNIFICANCE,
+    c.FixedRoot: Feature.FIXED_ROOT,
+    c.Apart: Feature.APART,
+    c.OnlyBelow: Feature.ONLY_BELOW,
+    c.Predicate: Feature.PREDICATE,
+}
+
+
+def features_of(model: Any) -> list[Feature]:
+    """Empty for the methods that are no optimal tree."""
+    if not (hasattr(model, "constraints") and hasattr(model, "fit")):
+        return []
+    listed = model.constraints
+    listed = listed if isinstance(listed, list | tuple) else [listed]
+    fraction, expert = getattr(model, "min_weight_fraction_leaf", 0), getattr(model, "expert", None)
+    used = {
+        _objective(model): True,
+        Feature.CLASS_WEIGHT: getattr(model, "class_weight", None) is not None,
+        Feature.COST_MATRIX: getattr(model, "cost_matrix", None) is not None,
+        Feature.MIN_WEIGHT: isinstance(fraction, Real) and fraction != 0,
+        Feature.EXPERT: isinstance(expert, Mapping) and any(name != "cache" for name in expert),
+    }
+    for kind, feature in _CONSTRAINTS.items():
+        used[feature] = any(isinstance(each, kind) for each in listed)
+    return [feature for feature, is_used in used.items() if is_used]
+
+
+def has_constraints(model: Any) -> bool:
+    listed = model.constraints
+    return listed is not None and not (isinstance(listed, Sized) and not len(listed))
+
+
+def _objective(model: Any) -> Feature:
+    if not hasattr(model, "objective"):
+        by_outcome = {Actions: Feature.REWARDS, Risks: Feature.SURVIVAL}
+        return by_outcome.get(model._outcome, Feature.SQUARED_ERROR)
+    objective = model.objective
+    if isinstance(objective, Metric):
+        return _NAMED[objective.score] if isinstance(objective.score, str) else Feature.METRIC
+    if callable(objective) or isinstance(objective, Additive | RowFunction):
+        return Feature.OWN
+    return _NAMED.get(str(objective), Feature.ERRORS)
