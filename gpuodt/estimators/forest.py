@@ -75,7 +75,8 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
     max_leaf_nodes : int or None, default=None
         The most leaves of each tree.
     max_thresholds : "auto", int or None, default="auto"
-        The candidate cuts on each numeric column, which all trees share. None is every cut.
+        The candidate cuts on each numeric column, which all trees share. None is every cut. So is
+        "auto" where the depth and the table leave time for that in each of the many searches.
     time_limit : float or None, default=600
         Seconds for the whole fit, after which the best forest so far is kept.
     memory_limit, backend, devices, n_jobs, verbose

@@ -78,6 +78,6 @@ def _cost(y: Reals, weights: Reals | None, rows: NDArray[np.intp]) -> float:
 
 
 def deviations(y: Reals, weights: Reals, rows: NDArray[np.intp], marks: NDArray[np.bool_]) -> Reals:
-    """Each gap between sorted values is crossed by the lighter of the weights on its two sides."""
+    """Each interval between sorted values is crossed by the lighter weight of its two sides."""
     below = (marks * weights[rows, None]).cumsum(axis=0)
     return np.rint(np.diff(y[rows]) @ np.minimum(below[:-1], below[-1] - below[:-1]))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.prices import Prices
-from gpuodt.objectives.protocol import Sides
+from gpuodt.objectives.protocol import Sides, both_sides
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,7 @@ class Errors:
         return replace(prices, offset=self.offset) if self.offset else prices
 
     def sides(self, counts: NDArray[np.int32]) -> Sides:
-        n_covers, n_columns, n_classes = counts.shape
-        by_class = np.empty((n_classes, 2, n_covers, n_columns - 1), np.int64)
-        by_class[:, 1] = counts[:, :-1].transpose(2, 0, 1)
-        np.subtract(by_class[:, 1, :, :1], by_class[:, 1], out=by_class[:, 0])
+        by_class = both_sides(counts, np.int64)
         rows = by_class.sum(axis=0)
         errors = rows - by_class.max(axis=0)
         return Sides(rows, errors, purity(by_class, rows), counts[:, -1].sum(axis=1))

@@ -20,7 +20,7 @@ Marks = NDArray[np.bool_]
 
 EPSILON = 2.0**-52
 
-_KEPT_SHARE = 1 - 2e-7  # of the incumbent's cost, when weights or gaps are cut down
+_KEPT_SHARE = 1 - 2e-7  # of the incumbent's cost, when weights or intervals are cut down
 _WEIGHTLESS = 2.0**-20  # as a share of the median weight
 _RELATIVE_ERRORS = (1e-9, 1e-7, 1e-5, 1e-3)
 _DWARFED = 1e-4
@@ -69,7 +69,7 @@ def tame(
     capped = cap_weights(weights, lambda lighter: cost(y, lighter))
     lightest = usual = 1.0
     if capped is not None:
-        # Rows that weigh next to nothing would keep every gap open, so they count only if needed.
+        # Rows that weigh next to nothing would keep every interval wide, so count only if needed.
         lightest, usual = capped.min(), capped[capped > _WEIGHTLESS * np.median(capped)].min()
 
     def closed(widest: float) -> Reals:

@@ -20,17 +20,17 @@ def guide_weights(weights: Reals | None) -> Reals | None:
 
 
 def guide_values(values: Reals) -> Reals:
-    """Likewise for the gaps between the values [rows, outputs]."""
+    """Likewise for the intervals between the values [rows, outputs]."""
     bits = _GUIDE_BITS + 6 - len(values).bit_length()
     squeezed = values
     for output, column in enumerate(values.T):
         distinct = np.unique(column)
-        gaps = np.diff(distinct)
-        real = gaps[gaps > 2.0**-44 * np.abs(distinct[1:])]  # the others may be rounding
+        steps = np.diff(distinct)
+        real = steps[steps > 2.0**-44 * np.abs(distinct[1:])]  # the others may be rounding
         if not len(real):
             continue
         span = float(np.partition(real, middle := (len(real) - 1) // 2)[middle]) * len(real)
-        if (narrower := _squeeze(gaps, span, 2.0**bits * span)) is not gaps:
+        if (narrower := _squeeze(steps, span, 2.0**bits * span)) is not steps:
             squeezed = values.copy() if squeezed is values else squeezed
             squeezed[:, output] = np.append(0, narrower.cumsum())[distinct.searchsorted(column)]
     return squeezed

@@ -31,6 +31,15 @@ class Sides(NamedTuple):
     worst_costs: NDArray[np.int64] | None = None
 
 
+def both_sides(counts: NDArray[Any], dtype: Any = None) -> NDArray[Any]:
+    """From `Survey.counts` to [channel, answer, cover, column]."""
+    n_covers, n_columns, n_channels = counts.shape
+    sides = np.empty((n_channels, 2, n_covers, n_columns - 1), dtype or counts.dtype)
+    sides[:, 1] = counts[:, :-1].transpose(2, 0, 1)
+    np.subtract(sides[:, 1, :, :1], sides[:, 1], out=sides[:, 0])
+    return sides
+
+
 class Loss(Protocol):
     @property
     def data(self) -> Bitsets: ...

@@ -17,7 +17,7 @@ from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.weights import rescale
 from gpuodt.objectives.leaves import IN_PYTHON, LEAST_SUM, Leaf, LeafFunction, Reals
 from gpuodt.objectives.prices import NO_BOUND, Prices
-from gpuodt.objectives.protocol import Sides
+from gpuodt.objectives.protocol import Sides, both_sides
 
 # The channels. The leaf function's inputs follow, or begin with ROWS.
 BASE, FLOOR, WORST_COST, ROWS = range(4)
@@ -55,10 +55,7 @@ class Sums:
         )
 
     def sides(self, counts: Reals) -> Sides:
-        n_covers, n_columns, _ = counts.shape
-        sums = np.empty((self.channels, 2, n_covers, n_columns - 1))
-        sums[:, 1] = counts[:, :-1].transpose(2, 0, 1)
-        np.subtract(sums[:, 1, :, :1], sums[:, 1], out=sums[:, 0])
+        sums = both_sides(counts, np.float64)
         inputs = sums[self.first_input :]
         scores = self.leaf.scores(inputs)
         merit = _gini(inputs, sums[WORST_COST]) if self.leaf.kind == LEAST_SUM else scores

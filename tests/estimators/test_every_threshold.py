@@ -212,3 +212,10 @@ def test_a_real_cluster_past_the_limit_of_bitsets(long, tmp_path, monkeypatch):
             model.set_params(client=client, checkpoint=tmp_path / objective).fit(*long[:2])
             assert (model.result_.status, model.result_.tasks > 0) == ("optimal", True)
             assert model.export_text() == alone
+
+
+@pytest.mark.parametrize("objective", SCORES)
+def test_a_metric_with_a_checkpoint_on_bitsets(objective, tmp_path):
+    for seed in range(8):
+        case = queries.random_case(seed, ["anonymity", "forbidden"], metric=objective)
+        queries.check_fit(case, backend="cpu", checkpoint=tmp_path / f"{seed}.npz")

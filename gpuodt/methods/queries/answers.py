@@ -78,26 +78,26 @@ def error_front(
 def fairness_front(
     subject: Subject, problem: Problem, options: SearchOptions, step: float
 ) -> Answer:
-    """Between the objective and the first fairness gap, which has no limit or penalty."""
+    """Between the objective and the first disparity, which has no limit or penalty."""
 
     def ask(inquiry: Inquiry) -> Answer:
         terms = inquiry.rules.terms
         number = next(at for at, term in enumerate(terms) if term.signed)
-        gap = terms[number]
+        fair = terms[number]
         assert subject.labelled
 
         def axes(trees: Trees, values: Reals) -> tuple[Reals, Reals]:
-            return np.abs(trees.measures[:, 1 + number]) * gap.scale, values
+            return np.abs(trees.measures[:, 1 + number]) * fair.scale, values
 
         known, least = Staircase(inquiry.meter, axes), inquiry.base.prices.offset
         most = float(subject.labelled.row_costs().max(axis=0).sum())
         most += sum(term.penalty * term.scale * term.span for term in terms)
         most += problem.split_penalty * min(2**inquiry.size.depth, subject.prepared.bits.n_rows)
-        steps = max(step, gap.scale), _grain(inquiry)
+        steps = max(step, fair.scale), _grain(inquiry)
 
         def plane(size: Size) -> Plane:
             def explore(blend: Blend) -> Explorer:
-                penalties = np.array([blend[0] if term is gap else term.penalty for term in terms])
+                penalties = np.array([blend[0] if term is fair else term.penalty for term in terms])
                 return Explorer(inquiry, Linear(None, penalties * [t.scale for t in terms]), size)
 
             return Plane(known, explore, (2 * (most - least + 1) / steps[0], 1.0))

@@ -89,10 +89,10 @@ class Audit:
             favoured[self._members[leaf]] = self._labels[leaf] == positive
         groups = [favoured[of_row == group] for group in (0, 1)]
         first, second = (Fraction(int(group.sum()), len(group)) for group in groups)
-        gap = abs(first - second)
-        met = fairness.tolerance is None or gap <= Fraction(str(fairness.tolerance))
-        penalty = (fairness.penalty or 0) * float(gap)
-        return Reached({"gap": float(gap)}, met and self._heeds(fairness), penalty)
+        disparity = abs(first - second)
+        met = fairness.tolerance is None or disparity <= Fraction(str(fairness.tolerance))
+        penalty = (fairness.penalty or 0) * float(disparity)
+        return Reached({"gap": float(disparity)}, met and self._heeds(fairness), penalty)
 
     def _costs(self, costs: c.ColumnCosts) -> Reached:
         prices = self._requirements.prices(costs)

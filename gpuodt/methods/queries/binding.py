@@ -35,7 +35,7 @@ def bind(subject: Subject, open_tally: OpenTally) -> r.Rules:
     for number, each in enumerate(requirements.constraints):
         if isinstance(each, c.Fairness):
             groups = requirements.groups[number]
-            rules.terms.append(_gap(each, groups, open_tally(groups.of_row, 3)))
+            rules.terms.append(_disparity(each, groups, open_tally(groups.of_row, 3)))
             rules.free_labels = True
         elif isinstance(each, c.ColumnCosts):
             prices = requirements.prices(each)
@@ -70,10 +70,10 @@ def bind(subject: Subject, open_tally: OpenTally) -> r.Rules:
     return rules
 
 
-def _gap(fairness: c.Fairness, groups: Groups, tally: Tally) -> r.Term:
+def _disparity(fairness: c.Fairness, groups: Groups, tally: Tally) -> r.Term:
     sizes = groups.sizes
     span = int(sizes[0]) * int(sizes[1])
-    # The decimal as typed: a gap of exactly 1% meets a tolerance of 0.01.
+    # The decimal as typed: a disparity of exactly 1% meets a tolerance of 0.01.
     tolerance = fairness.tolerance
     limit = math.inf if tolerance is None else math.floor(Fraction(str(tolerance)) * span)
     return r.Term(
@@ -81,7 +81,7 @@ def _gap(fairness: c.Fairness, groups: Groups, tally: Tally) -> r.Term:
         fairness.penalty or 0,
         1 / span,
         span,
-        at_leaves=r.gap_at_leaves(tally, sizes, groups.positive),
+        at_leaves=r.disparity_at_leaves(tally, sizes, groups.positive),
         label=groups.positive,
         by_row=np.array([sizes[1], -sizes[0], 0.0])[groups.of_row],
     )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gpuodt.backends.protocol import BitsetBackend
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import LEAST_SUM, Reals
+from gpuodt.objectives.protocol import both_sides
 from gpuodt.objectives.sums import BASE, ROWS, Sums
 from gpuodt.search.frames.protocol import Space
 
@@ -76,15 +77,6 @@ class Cells(NamedTuple):
         """The last literal is 1 for a place's own rows."""
         literals = (2 * self.test + self.answer).astype(np.int32)
         return np.column_stack([self.places.paths[self.at], literals])
-
-
-def both_sides(counts: NDArray[Any]) -> NDArray[Any]:
-    """From `Survey.counts` to [channel, answer, place, column]."""
-    n_places, n_columns, n_channels = counts.shape
-    sides = np.empty((n_channels, 2, n_places, n_columns - 1), counts.dtype)
-    sides[:, 1] = counts[:, :-1].transpose(2, 0, 1)
-    np.subtract(sides[:, 1, :, :1], sides[:, 1], out=sides[:, 0])
-    return sides
 
 
 class Tally:

@@ -81,12 +81,12 @@ def significant(classes: Tally, n_classes: int, level: float) -> SplitRule:
     return rule
 
 
-def diverse(values: Tally, n_values: int, least: int) -> SplitRule:
+def diverse(values: Tally, n_values: int, distinct: int) -> SplitRule:
     """No part of a node has more values than the node, so the rule can judge splits."""
 
     def rule(places: Places, at: Indices, test: Indices) -> Marks:
         counts = Cells.below(places, at, test).pick(places.read(values)[:n_values])
-        return (np.count_nonzero(counts, axis=0) >= least).reshape(2, -1).all(axis=0)
+        return (np.count_nonzero(counts, axis=0) >= distinct).reshape(2, -1).all(axis=0)
 
     return rule
 
@@ -147,7 +147,7 @@ class Charges:
         return self._prices[column] * is_new
 
 
-def gap_at_leaves(
+def disparity_at_leaves(
     groups: Tally, sizes: NDArray[np.intp], positive: int
 ) -> Callable[[Cells, Indices], Reals]:
     """The difference in rates, times both groups' sizes: a whole number."""
