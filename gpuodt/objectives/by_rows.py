@@ -55,6 +55,3 @@ class ByRows:
     def fingerprint(self) -> bytes:
         assert self.deviations
         return hashlib.sha256(np.vstack([self.order, *self.deviations]).data).digest()
-
-
-NO_CHECKPOINT = "An objective of your own has no fingerprint."

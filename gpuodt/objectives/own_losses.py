@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.guide import Guide
-from gpuodt.objectives.by_rows import NO_CHECKPOINT, REFERENCE_BITS, ROUNDING_PRICE, ByRows
+from gpuodt.objectives.by_rows import REFERENCE_BITS, ROUNDING_PRICE, ByRows
 from gpuodt.objectives.leaves import IN_PYTHON, Reals
 from gpuodt.objectives.protocol import Leaves, Objective
 from gpuodt.objectives.sums import MAX_INPUTS, ROWS, SUM_BITS, Sums, by_stored_row, scale_to
@@ -142,11 +142,6 @@ class _OwnLeaf:
         return scores
 
 
-class _UnsavedSums(Sums):
-    def fingerprint(self) -> bytes:
-        raise ValueError(NO_CHECKPOINT)
-
-
 class OwnSums(OwnObjective):
     leaf_seconds = 3e-8
     _is_wide = False  # whether plain sums of the statistics would lose digits that matter
@@ -177,9 +172,7 @@ class OwnSums(OwnObjective):
         statistics = by_stored_row(data, parts, ROWS + 1)
         leaf = _OwnLeaf(self, units, statistic, min_leaf)
         tick = 1 / self._scale
-        return _UnsavedSums(
-            data, statistics, ROWS, leaf, tick, 0.0, ROUNDING_PRICE, self._own.nonnegative
-        )
+        return Sums(data, statistics, ROWS, leaf, tick, 0.0, ROUNDING_PRICE, self._own.nonnegative)
 
     def _parts(self) -> tuple[Reals, Reals, NDArray[np.intp]]:
         """The statistics as whole numbers [parts, rows], each part's unit, and its statistic.
