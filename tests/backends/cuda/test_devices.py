@@ -2,6 +2,10 @@
 
 import gc
 import signal
+import sys
+import threading
+import time
+import traceback
 
 import numpy as np
 import pytest
@@ -88,6 +92,13 @@ def test_a_sweep_that_waits_for_the_compiler_can_be_ended(number, ending):
     compiler, stop = Compiler(), Stop()
 
     def slow_compile():
+        # A signal that arrives while Python starts a thread leaves that thread unjoined.
+        main = threading.main_thread().ident
+        while "start" in (
+            frame.name for frame in traceback.extract_stack(sys._current_frames()[main])
+        ):
+            time.sleep(0.001)
+        time.sleep(0.05)
         stop.set() if ending is Cancelled else signal.raise_signal(signal.SIGINT)
         compiler()
 
