@@ -1,7 +1,7 @@
 site_name: gpuodt
 site_description: Provably optimal decision trees
 theme: readthedocs
-exclude_docs: signatures.py
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   anchors: warn
@@ -54,6 +54,7 @@ nav:
       - linked-clustering.md
   - Reference:
       - glossary.md
+      - combinations.md
       - api.md
       - performance.md
       - papers.md
