@@ -1,4 +1,4 @@
-"""Lower bounds, and the conditions under which they hold. `docs/search.md` has their proofs."""
+"""Lower bounds, and the conditions under which they hold. `docs/bounds.md` has their proofs."""
 
 from __future__ import annotations
 

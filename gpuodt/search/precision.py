@@ -2,7 +2,7 @@
 
 Ticks are a share of the dearest leaf, so one extreme value can make them coarser than the optimum.
 The tree found then shows which costs are too high to matter. They are cut down, which keeps every
-bound true, and the search runs again on finer ticks. `docs/objectives.md` has the rules.
+bound true, and the search runs again on finer ticks. `docs/precision.md` has the rules.
 """
 
 from __future__ import annotations
