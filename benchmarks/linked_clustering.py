@@ -22,7 +22,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from gpuodt import ConstrainedTreeClustering, InfeasibleError, NoTreeFoundError
 from gpuodt.data.table import open_table
-from gpuodt.methods.linked_clustering import solver, walk, wcnf
+from gpuodt.methods.linked_clustering import moves, solver, wcnf
 
 SETS = {  # file and depth
     "Iris": ("iris", 3),
@@ -114,9 +114,16 @@ def whole_encoding(model, X, _, links):
     return formula.n_clauses + len(soft)
 
 
+def warm_up():
+    """Compile the local search, or load it. With no pairs it touches nothing."""
+    tables = ("ranks", "pairs", "below", "sides", "joint")
+    arrays = (np.empty((0,) * (1 + (name in tables)), np.intp) for name in moves.State._fields)
+    moves.mend(moves.State(*arrays), 1, 0)
+
+
 def measured_alone(folder, name, limit):
     """With the peak memory of the process, in GB."""
-    walk._compiling().result()
+    warm_up()
     found = run(*instance(folder, name, time_limit=limit))
     return found, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
@@ -227,7 +234,7 @@ def main():
     options = options.parse_args()
     suffix = [] if options.sets == list(SETS) else options.sets
     report = Report(options.out, "-".join(["linked-clustering", *options.only, *suffix]))
-    walk._compiling().result()
+    warm_up()
     for part in options.only:
         PARTS[part](report, options)
 

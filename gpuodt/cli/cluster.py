@@ -78,11 +78,12 @@ def cluster(
     if wcnf and (out or plot or as_json):
         raise typer.BadParameter("--wcnf solves nothing, so it takes no --out, --plot or --json.")
     with plain_messages():
-        from gpuodt.cli.link_files import read_links, read_rows
+        from gpuodt.cli.link_files import Choices, read_links, read_rows
         from gpuodt.estimators.constrained_clustering import ConstrainedTreeClustering
 
         check_outputs([out, plot, wcnf], [table, links])
-        rows = read_rows(table, id_column, count_from, ignore or (), layout, notation, keep or ())
+        choices = Choices(ignore or (), keep or ())
+        rows = read_rows(table, id_column, count_from, choices, layout, notation)
         pairs = read_links(links, rows, layout) if links else {}
         settings: dict[str, Any] = {"max_depth": depth, "time_limit": time_limit}
         model = ConstrainedTreeClustering(

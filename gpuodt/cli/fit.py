@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -95,7 +94,9 @@ def _print(model: Any, data: Data, as_json: bool) -> None:
 
     interrupted = model.result_.status == "interrupted"
     if as_json:
-        print(json.dumps(_finite(model.result_.to_dict())))
+        # JSON has no infinity, which is the bound of an objective that promises none.
+        result = json.loads(json.dumps(model.result_.to_dict()), parse_constant=lambda _: None)
+        print(json.dumps(result))
         if interrupted:
             note(model.export_text())
         return
@@ -105,12 +106,3 @@ def _print(model: Any, data: Data, as_json: bool) -> None:
         cart = None if interrupted else fit_cart(model, data)  # Ctrl-C does not wait for it
     finally:
         print(summary(model, data, cart))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity, which is the bound of an objective that promises none."""
-    if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_finite(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

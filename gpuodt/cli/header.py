@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import duckdb
 
@@ -14,19 +13,14 @@ from gpuodt.data.notation import folded
 _HEADER_WITHIN = 50  # rows
 
 
-class Header(NamedTuple):
-    row: int
-    n_expected: int  # how many of the names that were looked for it holds
-
-
 def first_rows(db: duckdb.DuckDBPyConnection) -> list[list[str]]:
     """Their cells, folded."""
     rows = db.execute(f"FROM cells ORDER BY rowid LIMIT {_HEADER_WITHIN}").fetchall()
     return [[folded(cell or "") for cell in row] for row in rows]
 
 
-def find_header(rows: list[list[str]], path: Path, expected: Sequence[str]) -> Header:
-    """The first row that holds the most expected names. With none, it is the first full row."""
+def find_header(rows: list[list[str]], path: Path, expected: Sequence[str]) -> tuple[int, int]:
+    """The first row with the most expected names, or else the first full row; and their number."""
     wanted = set(map(folded, expected))
     names = [list(filter(None, row)) for row in rows]
     if not any(names):
@@ -35,7 +29,7 @@ def find_header(rows: list[list[str]], path: Path, expected: Sequence[str]) -> H
     widest = max(map(len, names))
     full = [row for row, cells in enumerate(names) if 2 * len(cells) > widest or row == 0]
     row = max(full, key=lambda at: (len(wanted & set(names[at])), 2 * len(names[at]) > widest))
-    return Header(row, len(wanted & set(names[row])))
+    return row, len(wanted & set(names[row]))
 
 
 def check_header(rows: list[list[str]], row: int, path: Path, expected: Sequence[str]) -> None:

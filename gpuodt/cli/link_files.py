@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -16,6 +14,7 @@ from gpuodt.cli.names import find, listed
 from gpuodt.cli.opening import open_table
 from gpuodt.cli.options import Layout, Notation
 from gpuodt.data.notation import folded, tidy
+from gpuodt.data.series import as_text
 
 _HEADER = ("first", "second", "link")
 _MUST, _CANNOT = "must_link", "cannot_link"
@@ -47,12 +46,11 @@ def read_rows(
     path: Path,
     id_column: str | None,
     first_number: int,
-    ignore: Sequence[str],
+    choices: Choices,
     layout: Layout,
     notation: Notation,
-    keep: Sequence[str] = (),
 ) -> Rows:
-    with open_table(path, [*ignore, *filter(None, [id_column])], layout, notation) as table:
+    with open_table(path, [*choices.ignore, *filter(None, [id_column])], layout, notation) as table:
         taken, ids = [], None
         if id_column is not None:
             taken.append(name := table.find(id_column))
@@ -61,17 +59,12 @@ def read_rows(
             warnings.warn(
                 f"Empty rows get no number: {table.n_empty_rows:,} in {path}.", stacklevel=1
             )
-        X = read_features(table, path, Choices(ignore, keep), taken, "left to cluster by")
+        X = read_features(table, path, choices, taken, "left to cluster by")
     return Rows(X, ids, first_number)
 
 
 def _texts(column: pd.Series) -> list[str]:
-    def text(cell: Any) -> str:
-        if pd.isna(cell):
-            return ""
-        return tidy(str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell))
-
-    return [text(cell) for cell in column.astype(object)]
+    return ["" if pd.isna(cell) else tidy(as_text(cell)) for cell in column.astype(object)]
 
 
 def _checked_ids(ids: list[str], name: str) -> list[str]:

@@ -78,7 +78,7 @@ def _header_row(
     row, rows = None, first_rows(db)
     n_above = len(source.titles)
     if layout.header is not False:
-        row = find_header(rows, path, expected).row
+        row, _ = find_header(rows, path, expected)
         if layout.header is None:
             check_header(rows, row, path, expected)
         n_above = sum(2 * len(list(filter(None, each))) > max(len(each), 2) for each in rows[:row])
@@ -98,7 +98,7 @@ def _choose_sheet(
     """Leave the first sheet that holds the most expected names in `cells`."""
     best = None
     for _ in load_sheets(db, path, layout, notation.point):
-        found = find_header(first_rows(db), path, expected).n_expected
+        _, found = find_header(first_rows(db), path, expected)
         if best is None or found > best:
             best = found
             db.execute("CREATE OR REPLACE TABLE chosen AS FROM cells")

@@ -137,10 +137,6 @@ def _rows(model: Any) -> str:
     return counted(model.tree_.rows[0], "training row")
 
 
-def _leaves(n_leaves: int) -> str:
-    return "1 leaf" if n_leaves == 1 else f"{n_leaves:,} leaves"
-
-
 def _status(model: Any) -> str:
     result = model.result_
     if result.optimal:
@@ -158,7 +154,7 @@ def _status(model: Any) -> str:
 
 def summary(model: Any, data: Data, cart: Baseline | None) -> str:
     trees, result = trees_of(model), model.result_
-    tree, size = trees[0], _leaves(sum(each.n_leaves for each in trees))
+    tree, size = trees[0], counted(sum(each.n_leaves for each in trees), "leaf", "leaves")
     if is_forest(model):
         account, size = _votes(model, data), f"{size} in {counted(len(trees), 'tree')}"
     else:
@@ -168,7 +164,7 @@ def summary(model: Any, data: Data, cart: Baseline | None) -> str:
     lines = {account.label: f"{account.words}, {size}, depth {depth}"}
     if cart and account.of_loss:
         remark = f"; {cart.remark}" if cart.remark else ""
-        words = f"{account.of_loss(cart.loss)}, {_leaves(cart.n_leaves)}"
+        words = f"{account.of_loss(cart.loss)}, {counted(cart.n_leaves, 'leaf', 'leaves')}"
         lines["CART"] = f"{words} (scikit-learn, same limits{remark})"
     penalised = getattr(model, "split_penalty", 0) and tree.n_leaves > 1
     meanings = [account.objective, "with the split penalties" if penalised else None]

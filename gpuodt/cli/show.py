@@ -46,12 +46,7 @@ def show(
                 f"{model} holds a forest, and only text shows all of it. For one of its trees, "
                 f"pass --tree with a number from 1 to {count:,}."
             )
-        exports = {
-            "text": lambda: fitted.export_text(max_depth=depth),
-            "dot": lambda: fitted.to_dot(max_depth=depth),
-            "sql": lambda: fitted.to_sql(),
-            "python": lambda: fitted.to_python(),
-        }
         if plot:
             save_plot(fitted, plot, depth)
-        print(exports[format]().removesuffix("\n"))
+        export = getattr(fitted, "export_text" if format == "text" else f"to_{format}")
+        print((export() if depth is None else export(max_depth=depth)).removesuffix("\n"))

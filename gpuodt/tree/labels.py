@@ -24,11 +24,11 @@ _TAGGED: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
 
 
 def plain_label(label: Any) -> Any:
-    """A NumPy or pandas scalar as the standard library's equivalent."""
+    """A NumPy or pandas scalar, or a vector, as the standard library's equivalent."""
     if isinstance(label, np.datetime64 | np.timedelta64) and isinstance(label.item(), int):
         label = label.astype(f"{label.dtype.kind}8[us]")
-    if isinstance(label, np.generic):
-        return label.item()
+    if isinstance(label, np.generic | np.ndarray):
+        return label.tolist()
     if isinstance(label, datetime.datetime):
         return datetime.datetime.fromisoformat(label.isoformat())
     return label
@@ -42,14 +42,11 @@ def classes_to_json(classes: NDArray[Any]) -> dict[str, Any]:
     return {"dtype": dtype, "values": [label_to_json(plain_label(label)) for label in classes]}
 
 
-def classes_from_json(dtype: str, values: list[Any]) -> NDArray[Any]:
-    return np.array([label_from_json(value) for value in values], np.dtype(dtype))
-
-
 def labels_field(fields: Any, key: str) -> NDArray[Any]:
     """The labels that `classes_to_json` wrote under a key."""
     labels = field(fields, key, dict)
-    return classes_from_json(field(labels, "dtype", str), field(labels, "values", list))
+    dtype, values = field(labels, "dtype", str), field(labels, "values", list)
+    return np.array([label_from_json(value) for value in values], np.dtype(dtype))
 
 
 def label_to_json(label: Any) -> Any:

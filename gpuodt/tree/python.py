@@ -96,11 +96,7 @@ def to_python(tree: Tree) -> str:
         node, level = stack.pop()
         indent, condition = "    " * level, tree.conditions[node]
         if condition is None:
-            label = (
-                plain_label(predictions[node])
-                if predictions.ndim == 1
-                else predictions[node].tolist()
-            )
+            label = plain_label(predictions[node])
             modules.add(type(label).__module__)
             lines.append(f"{indent}return {_literal(label)}")
             continue

@@ -38,8 +38,8 @@ def shown(value: Any, reserved: str = "") -> str:
     return text if plain else repr(text)
 
 
-def counted(number: Any, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: Any, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
 def wrapped(text: str, width: int) -> list[str]:

@@ -31,9 +31,9 @@ class Separator:
         self._master, self._mode, self._budget = master, mode, budget
         self.n_generated = 0
         problem = master.problem
-        self._added = np.zeros(problem.n_points, np.bool_)
+        self._added = np.zeros(len(problem.points), np.bool_)
         self._chunks = []  # each [literals, words]
-        for at in range(0, problem.n_points if mode != "none" else 0, _CHUNK_POINTS):
+        for at in range(0, len(problem.points) if mode != "none" else 0, _CHUNK_POINTS):
             budget.poll()
             answers = problem.answers(problem.points[at : at + _CHUNK_POINTS])
             if mode == "all":

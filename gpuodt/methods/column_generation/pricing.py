@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,10 +21,6 @@ _PATHS_PER_LEAF = 10
 class Priced(NamedTuple):
     paths: list[Path]  # new and improving; if there are none, pricing has closed
     slack: float  # at least the sum of each leaf's largest reduced cost
-
-
-class Pricing(Protocol):
-    def price(self, master: Master) -> Priced: ...
 
 
 def random_paths(problem: Problem, count: int, rng: np.random.Generator) -> list[Path]:

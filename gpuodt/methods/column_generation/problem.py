@@ -49,7 +49,6 @@ class Problem:
                 counted = self.left & relevant
         else:
             points = _by_row(self.left, self.n_rows)
-        self.n_points = len(points)
         self.points = points  # [points, bytes]: the rows that may become beta rows
         labels = data.labels.numbers
         bits = pack(_by_row(counted, self.n_rows), len(self.tests), labels, self.n_classes)

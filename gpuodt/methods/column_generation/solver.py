@@ -16,7 +16,7 @@ from gpuodt.methods.column_generation.cp_sat import cp_model
 from gpuodt.methods.column_generation.cuts import Separator
 from gpuodt.methods.column_generation.master import Master
 from gpuodt.methods.column_generation.options import TOLERANCE, USER, Options
-from gpuodt.methods.column_generation.pricing import Enumeration, Pricing, random_paths
+from gpuodt.methods.column_generation.pricing import Enumeration, random_paths
 from gpuodt.methods.column_generation.problem import Problem
 from gpuodt.methods.column_generation.subproblems import Subproblems
 from gpuodt.methods.column_generation.training import Splits, Training
@@ -109,7 +109,7 @@ class _Run:
         """Price and separate until neither finds anything, or the tree meets the bound."""
         options, problem = self.options, master.problem
         separator = self.separator = Separator(master, options.cuts, self.budget)
-        exact: Pricing = (
+        exact = (
             Enumeration(problem, self.budget)
             if options.pricing == "enumeration"
             else Subproblems(problem, self.budget, merged=options.pricing == "merged")

@@ -28,6 +28,7 @@ from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Result, Step
 from gpuodt.tree import Tree
+from gpuodt.tree.wording import counted
 
 MAX_DEPTH = 8
 
@@ -269,6 +270,5 @@ def _scope(instance: Instance, options: Options) -> str:
         words += f", at least {instance.min_leaf:,} rows a leaf"
     if options.add_constraints is not None:
         words += ", that meet the added constraints"
-    count = len(instance.tests)
-    words += f", over {count:,} test{'' if count == 1 else 's'}"
+    words += f", over {counted(len(instance.tests), 'test')}"
     return f"{words} ({instance.words})" if instance.words else words

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,13 +20,11 @@ class Draft(NamedTuple):
     def copy(self) -> Draft:
         return Draft(*(each.copy() for each in self))
 
-    def leaves(self, ranks: Ints, rows: Ints | None = None, top: int = 0) -> Ints:
-        """The leaf that each row reaches from the node `top`."""
-        rows = np.arange(len(ranks)) if rows is None else rows
-        nodes = np.full(len(rows), top)
-        while top < len(self.cuts):
+    def leaves(self, ranks: Ints) -> Ints:
+        """The leaf that each row reaches."""
+        rows, nodes = np.arange(len(ranks)), np.zeros(len(ranks), np.intp)
+        for _ in range(len(self.cuts).bit_length()):
             nodes = 2 * nodes + 1 + (ranks[rows, self.columns[nodes]] > self.cuts[nodes])
-            top = 2 * top + 1
         return nodes - len(self.cuts)
 
     def labels(self, ranks: Ints) -> Ints:
@@ -39,8 +38,6 @@ class Clustering(NamedTuple):
 
 def greedy_tree(ranks: Ints, labels: Ints, depth: int | None) -> Any:
     """scikit-learn's tree for these labels. Ranks are small enough to be exact as float32."""
-    import warnings
-
     from sklearn.tree import DecisionTreeClassifier
 
     model = DecisionTreeClassifier(criterion="entropy", max_depth=depth, random_state=0)

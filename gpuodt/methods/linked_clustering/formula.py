@@ -198,13 +198,6 @@ class Objective:
             if self._problem.task.by_split:
                 self.limit_split(pairs)
 
-    def add_split_ceiling(self) -> None:
-        self._formula.add([block(-self.must_share(np.array([self._problem.merges[1]])))])
-
-    def add_least_width(self, width: int) -> None:
-        if width:
-            self._formula.add([block(self.may_share(np.array([width])))])
-
     def at_most(self, cost: int) -> int:
         """A literal that holds the cost to this: each level of the split leaves a diameter."""
         problem, (switch,) = self._problem, self._formula.new(1)

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numba
-import numpy as np
 
 from gpuodt.backends.numba_cache import cached
 from gpuodt.methods.linked_clustering.points import Ints
@@ -195,9 +194,3 @@ def _mend(state: State, depth: int, most: int) -> int:
 
 
 mend = cached(numba.njit(_mend, nogil=True, _nrt=False))
-
-
-def prepare() -> None:
-    """Compile `mend`, or load it. With no pairs it touches nothing."""
-    tables = ("ranks", "pairs", "below", "sides", "joint")
-    mend(State(*(np.empty((0,) * (1 + (n in tables)), np.intp) for n in State._fields)), 1, 0)

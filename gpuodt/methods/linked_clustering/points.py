@@ -14,8 +14,6 @@ from gpuodt.data.features import Feature
 from gpuodt.data.schema import Schema, is_missing
 from gpuodt.data.table import Table
 
-# All pair distances are sorted once, which takes 400 MB at this size.
-MAX_ROWS = 10_000
 SCALE = 100.0
 
 Ints = NDArray[np.intp]
@@ -31,15 +29,6 @@ class Points:
 
     def __len__(self) -> int:
         return len(self.ranks)
-
-
-def check_rows(n_rows: int) -> None:
-    if n_rows > MAX_ROWS:
-        raise ValueError(
-            f"X has {n_rows:,} rows, but clustering with links looks at every pair of rows and "
-            f"takes at most {MAX_ROWS:,}. Fit on a sample that holds the linked rows, then "
-            "predict the others."
-        )
 
 
 def read_points(table: Table, poll: Poll) -> Points:

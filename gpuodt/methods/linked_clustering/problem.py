@@ -13,6 +13,8 @@ from gpuodt.methods.linked_clustering.links import NO_PAIRS, Links, Merger
 from gpuodt.methods.linked_clustering.points import Ints, Points, Poll
 
 OBJECTIVES = ("pareto", "diameter", "split")
+# All pair distances are sorted once, which takes 400 MB at this size.
+MAX_ROWS = 10_000
 # The solver takes about 50 bytes for each.
 MAX_CLAUSES = 50_000_000
 
@@ -36,6 +38,12 @@ class Task:
     def check_size(self, n_rows: int, n_columns: int) -> None:
         """Refuse, from the shape of the table alone, what cannot be or would not fit."""
         k, depth = self.n_clusters, self.depth
+        if n_rows > MAX_ROWS:
+            raise ValueError(
+                f"X has {n_rows:,} rows, but clustering with links looks at every pair of rows and "
+                f"takes at most {MAX_ROWS:,}. Fit on a sample that holds the linked rows, then "
+                "predict the others."
+            )
         if k > n_rows:
             raise ValueError(
                 f"n_clusters={k} is more than the rows of X (n_samples={n_rows}), and no cluster "

@@ -48,8 +48,7 @@ class Sat:
         call = self._thread.submit(self._solver.solve_limited, assumptions, expect_interrupt=True)
         while wait([call], _POLL_SECONDS).not_done:
             self._poll()
-        answer: bool | None = call.result()
-        return answer
+        return call.result()
 
     def truth(self, n_variables: int) -> NDArray[np.bool_]:
         """The last model, by variable."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from gpuodt.data.table import Table
 from gpuodt.errors import NoTreeFoundError
 from gpuodt.methods.ending import Ending
 from gpuodt.methods.linked_clustering.conflicts import check_links
+from gpuodt.methods.linked_clustering.draft import Clustering
 from gpuodt.methods.linked_clustering.links import Links, read_pairs
 from gpuodt.methods.linked_clustering.outcome import build
-from gpuodt.methods.linked_clustering.points import Ints, Poll, check_rows, read_points
+from gpuodt.methods.linked_clustering.points import Ints, Poll, read_points
 from gpuodt.methods.linked_clustering.problem import Problem, Task
 from gpuodt.methods.linked_clustering.sat import BACKEND, pysat
 from gpuodt.methods.linked_clustering.search import Scored, Search
@@ -31,15 +32,8 @@ _GUARANTEES = {
 }
 
 
-class Fitted(NamedTuple):
-    tree: Tree
-    labels: Ints
-    result: Result
-
-
 def pose(table: Table, must_link: Any, cannot_link: Any, task: Task, poll: Poll) -> Problem:
     n_rows, n_columns = table.shape
-    check_rows(n_rows)
     if task.depth is not None and (task.depth >= n_rows - 1 or task.n_clusters == 1):
         task = replace(task, depth=None)  # such a depth rules nothing out
     task.check_size(n_rows, n_columns)
@@ -51,7 +45,7 @@ def pose(table: Table, must_link: Any, cannot_link: Any, task: Task, poll: Poll)
 
 def solve(
     table: Table, must_link: Any, cannot_link: Any, task: Task, options: SearchOptions
-) -> Fitted:
+) -> tuple[Tree, Ints, Result]:
     pysat()
     budget, search = Budget(options), None
     with budget.until(math.inf):
@@ -89,7 +83,7 @@ def solve(
         f"cluster{'s' * (task.n_clusters > 1)}, with distances in classes {task.epsilon:g} wide"
     )
     result = ending.result(score.cost, search.lower_bound, scope, ("pysat", BACKEND), details)
-    return Fitted(tree, labels, result)
+    return tree, labels, result
 
 
 def _unfinished(problem: Problem, search: Search | None) -> str:
@@ -134,9 +128,6 @@ def _simplified(problem: Problem, best: Scored) -> Scored:
                     continue
                 score = problem.score(labels)
             if score.cost <= best.score.cost:
-                draft, best = (
-                    trial,
-                    Scored(best.clustering._replace(labels=labels, draft=trial), score),
-                )
+                draft, best = trial, Scored(Clustering(labels, trial), score)
                 break
     return best

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
-from types import ModuleType
-
 import numpy as np
 
 from gpuodt.methods.linked_clustering.draft import Clustering, Draft
@@ -14,16 +10,14 @@ from gpuodt.methods.linked_clustering.problem import Problem
 
 _SLICE = 100  # moves, after which weights fade and the clock is read
 _KEPT = 0.9
-_POLL_SECONDS = 0.02
 
 
 class Walk:
     """Changes a tree until the pairs that are required of it hold."""
 
     def __init__(self, problem: Problem, draft: Draft, random: np.random.Generator) -> None:
-        while wait([_compiling()], _POLL_SECONDS).not_done:
-            problem.poll()
-        moves = _compiling().result()
+        from gpuodt.methods.linked_clustering import moves  # which imports Numba
+
         self._mend = moves.mend
         ranks, n_rows = problem.points.ranks, len(problem.points)
         leaves, self._poll = draft.leaves(ranks), problem.poll
@@ -70,19 +64,3 @@ class Walk:
             if made >= 0:
                 return True
         return False
-
-
-@cache
-def _compiling() -> Future[ModuleType]:
-    """On a thread, since the first use takes seconds in which the clock must still be read."""
-
-    def load() -> ModuleType:
-        from gpuodt.methods.linked_clustering import moves
-
-        moves.prepare()
-        return moves
-
-    thread = ThreadPoolExecutor(1, "gpuodt-compile")
-    future = thread.submit(load)
-    thread.shutdown(wait=False)
-    return future

@@ -34,12 +34,14 @@ def encode(
     if not task.smart_pairs:
         objective.add_all_pairs()
     if task.smart_pairs and task.by_diameter:
-        objective.add_least_width(problem.linked_width)
+        if problem.linked_width:
+            formula.add([clauses.block(objective.may_share(np.array([problem.linked_width])))])
         for pairs in _diameter_pass(problem):
             objective.limit_diameter(pairs)
     if task.smart_pairs and task.by_split:
-        objective.limit_split(problem.merges[0])
-        objective.add_split_ceiling()
+        kept, ceiling = problem.merges
+        objective.limit_split(kept)
+        formula.add([clauses.block(-objective.must_share(np.array([ceiling])))])
     return formula, np.concatenate([-objective.may_share.variables, objective.must_share.variables])
 
 
