@@ -252,6 +252,7 @@ class Step(NamedTuple):
     answer: bool
 
 
+@dataclass(eq=False, repr=False)
 class Leaf:
     """What a `Predicate` is asked about.
 
@@ -266,18 +267,13 @@ class Leaf:
         For a classifier, the class. The search may give a leaf any class that is allowed.
     """
 
-    def __init__(
-        self,
-        path: tuple[Step, ...],
-        n_rows: int,
-        counts: dict[Any, int] | None,
-        prediction: Any,
-        find_rows: Callable[[], NDArray[np.intp]],
-    ) -> None:
-        self.path, self.n_rows, self.counts, self.prediction = path, n_rows, counts, prediction
-        self._find_rows = find_rows
+    path: tuple[Step, ...]
+    n_rows: int
+    counts: dict[Any, int] | None
+    prediction: Any
+    find_rows: Callable[[], NDArray[np.intp]]
 
     @cached_property
     def rows(self) -> NDArray[np.intp]:
         """The positions of its rows in the training table. They are slow to find."""
-        return self._find_rows()
+        return self.find_rows()

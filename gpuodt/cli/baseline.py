@@ -20,7 +20,7 @@ from gpuodt.estimators.tasks.classification import weigh
 _MAX_CELLS = 1 << 27  # of indicator columns: scikit-learn takes NaN only in a dense matrix
 _LARGEST = 1e30  # scikit-learn refuses what overflows float32, alone or in a sum
 # What a method without these parameters does.
-_ABSENT = dict.fromkeys(("class_weight", "cost_matrix", "max_leaf_nodes")) | {"min_samples_leaf": 1}
+_ABSENT = {"max_leaf_nodes": None, "min_samples_leaf": 1}
 
 
 class Baseline(NamedTuple):

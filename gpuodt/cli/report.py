@@ -6,7 +6,6 @@ import math
 import textwrap
 from collections.abc import Callable
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,14 +54,9 @@ def _share(errors: float, outcome: Any) -> str:
 
 def _votes(model: Any, data: Data) -> _Account:
     outcome, n_rows = trees_of(model)[0].outcome, len(data.X)
-    worst_costs = SimpleNamespace(
-        class_weight=model.class_weight, cost_matrix=None, objective="error"
-    )
-    weights = weigh(
-        worst_costs, read_labels(data.y, n_rows), read_weights(data.weights, n_rows)
-    ).weights
+    weighed = weigh(model, read_labels(data.y, n_rows), read_weights(data.weights, n_rows))
     wrong = model.predict(data.X) != np.asarray(data.y)
-    errors = wrong.sum() if weights is None else weights[wrong].sum()
+    errors = wrong.sum() if weighed.weights is None else weighed.weights[wrong].sum()
     share = partial(_share, outcome=outcome)
     return _Account("Errors", share(errors), "the value of the margins, negated", share)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.notation import equal_intervals, folded
-from gpuodt.data.schema import OTHER, Column, Level, Rows, Schema, is_missing
+from gpuodt.data.schema import OTHER, Column, Level, Rows, Schema
 from gpuodt.data.series import Series, as_text
 from gpuodt.data.table import Table, open_table
 from gpuodt.data.text import Doubt, could_be_fractions, notation_of, read_as
@@ -78,11 +78,11 @@ def _conform(series: Series, column: Column) -> NDArray[Any]:
         series = _spelt(series, column)
     is_time = column.kind in ("datetime", "time")
     if series.kind != column.kind and (is_time or series.kind == "datetime"):
-        if not _missing(series).all():
+        if not series.missing.all():
             raise _wrong_kind(series, column)
         return np.full(len(series.values), np.datetime64("NaT", "us") if is_time else np.nan)
     _check_percentages(series, column)
-    if series.utc != column.utc and not _missing(series).all():
+    if series.utc != column.utc and not series.missing.all():
         now, then = ("a", "none") if series.utc else ("no", "one")
         raise ValueError(
             f"Column {column.name!r} has {now} time zone, but had {then} when the tree was "
@@ -99,13 +99,9 @@ def _as_category(series: Series, column: Column) -> NDArray[np.float32]:
             "number": any(map(_is_number, column.levels)),
             "boolean": bool(spelled_so),
         }.get(series.kind, False)
-        missing = _missing(series)
-        if not plausible and not missing.all() and column.levels:
+        if not plausible and not series.missing.all() and column.levels:
             raise _wrong_kind(series, column)
-        distinct, inverse = np.unique(series.values[~missing], return_inverse=True)
-        positions = np.full(len(missing), -1)
-        positions[~missing] = inverse
-        levels = (distinct.astype(bool) if series.kind == "boolean" else distinct).tolist()
+        positions, levels = series.distinct()
     else:
         positions, levels = series.values, series.levels
     known = [as_text(level) for level in column.levels]
@@ -161,10 +157,6 @@ def _check_percentages(series: Series, column: Column) -> None:
         )
 
 
-def _missing(series: Series) -> NDArray[np.bool_]:
-    return is_missing(series.values) if series.levels is None else series.values < 0
-
-
 def _is_number(level: Level) -> bool:
     try:
         float(level)
@@ -174,7 +166,7 @@ def _is_number(level: Level) -> bool:
 
 
 def _wrong_kind(series: Series, column: Column) -> ValueError:
-    row = int(np.argmin(_missing(series)))
+    row = int(np.argmin(series.missing))
     shown = str(series.values[row])
     advice = "Convert it, or mark the value as missing"
     if (series.kind, column.kind) == ("number", "datetime"):

@@ -154,11 +154,11 @@ def _distinct(values: NDArray[Any]) -> NDArray[Any]:
     return values if first.all() else values[first]
 
 
-def without_copies(features: list[Feature]) -> list[Feature]:
-    """Drop columns that repeat an earlier one, so that it alone gets their tests."""
+def informative(features: list[Feature]) -> list[Feature]:
+    """Drop constant columns, and those that repeat an earlier one, which alone gets their tests."""
     alike: dict[tuple[Any, ...], list[Feature]] = {}
     kept = []
-    for feature in features:
+    for feature in (each for each in features if not each.is_constant):
         values = feature.values
         sample = values[:: len(values) // 256 + 1]
         earlier = alike.setdefault((feature.ordered, feature.n_values, sample.tobytes()), [])

@@ -12,20 +12,18 @@ from numpy.typing import NDArray
 from gpuodt.data.binary import binary_condition, binary_schema, pack_binary
 from gpuodt.data.bitsets import Bitsets, check_size, pack, pack_groups
 from gpuodt.data.encoding import learn
-from gpuodt.data.features import Feature, Question, pack_answers, without_copies
+from gpuodt.data.features import Feature, Question, informative, pack_answers
 from gpuodt.data.guide import Guide, Target
 from gpuodt.data.labels import Labels, read_labels
 from gpuodt.data.ranks import Questions, Ranks, axes_of, rank
 from gpuodt.data.restriction import Fixed
-from gpuodt.data.schema import Condition, Kind, Schema
+from gpuodt.data.schema import Condition, Schema
 from gpuodt.data.selection import CandidateOptions, select, select_subsets, settle
 from gpuodt.data.table import Table, is_sparse, numeric_matrix
 from gpuodt.data.tallies import Tallies, Weighing
 
 # Columns other than 0/1 are held densely while their tests are chosen.
 MAX_SPARSE_CELLS = 2**29
-
-_NO_CLASSES = np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -48,11 +46,16 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class _Classes:
+class ClassTarget:
     """The target of a classifier whose rows all weigh the same."""
 
     labels: Labels
     leaf_seconds = 0.0
+
+    @classmethod
+    def read(cls, y: Any, n_rows: int) -> ClassTarget:
+        check_size(n_rows, 0, 0)
+        return cls(read_labels(y, n_rows))
 
     @property
     def guide(self) -> Guide:
@@ -62,27 +65,25 @@ class _Classes:
         return pack(answers, n_tests, self.labels.numbers, len(self.labels.classes))
 
 
-@dataclass(frozen=True)
-class _OfKinds:
-    """A target whose tests are merged only within their kinds."""
-
-    target: Target
-    kinds: NDArray[np.intp]
-    leaf_seconds = 0.0
-
-    @property
-    def guide(self) -> Guide:
-        return self.target.guide
-
-    def pack(self, answers: NDArray[np.uint8], n_tests: int) -> Bitsets:
-        return pack_groups(answers, n_tests, self.kinds)
+def read_features(
+    X: Any, table: Table, copies: NDArray[np.int64] | None = None
+) -> tuple[Schema, list[Feature]]:
+    """The schema, and every column, encoded. `table` is `open_table(X)`."""
+    n_rows, n_columns = table.shape
+    if is_sparse(X) and n_rows * n_columns > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"X is a sparse matrix of {n_rows * n_columns:,} cells, and this method holds it "
+            f"densely; the limit is {MAX_SPARSE_CELLS:,}. Select columns first."
+        )
+    every = [
+        Feature.of(j, *learn(table.series(j), table.name(j), copies)) for j in range(n_columns)
+    ]
+    return Schema(tuple(feature.column for feature in every), table.names is not None), every
 
 
 def prepare(X: Any, table: Table, y: Any, wanted: CandidateOptions) -> Prepared:
     """`prepare_for` class labels."""
-    check_size(table.shape[0], 0, 0)
-    labels = read_labels(y, table.shape[0])
-    return replace(prepare_for(X, table, _Classes(labels), wanted), classes=labels.classes)
+    return prepare_for(X, table, ClassTarget.read(y, table.shape[0]), wanted)
 
 
 def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) -> Prepared:
@@ -93,9 +94,8 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
     restriction = wanted.restriction
     spelled = restriction and restriction.root and restriction.root.is_spelled
     if matrix is not None and not spelled and (packed := pack_binary(matrix)) is not None:
-        if restriction:
-            target = _OfKinds(target, restriction.kinds)
-        return prepare_packed_for(packed, n_columns, matrix.dtype, table.names, target)
+        kinds = restriction and restriction.kinds
+        return prepare_packed(packed, n_columns, matrix.dtype, table.names, target, kinds)
     if is_sparse(X) and n_rows * n_columns > MAX_SPARSE_CELLS:
         raise ValueError(
             f"X is a sparse matrix of {n_rows * n_columns:,} cells with values besides 0 and 1; "
@@ -104,24 +104,17 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
 
     guide = target.guide
     weighing = Weighing.of(guide.weights)
-    every = [
-        Feature.of(j, *learn(table.series(j), table.name(j), weighing.copies))
-        for j in range(n_columns)
-    ]
-    schema = Schema(tuple(feature.column for feature in every), table.names is not None)
-    varied = [feature for feature in every if not feature.is_constant]
-    varied = restriction.among(varied) if restriction else without_copies(varied)
+    schema, every = read_features(X, table, weighing.copies)
+    varied = restriction.among(every) if restriction else informative(every)
     wanted = replace(wanted, leaf_seconds=max(wanted.leaf_seconds, target.leaf_seconds))
     tallies = Tallies(guide, weighing, n_rows, wanted.min_leaf)
     wanted = settle(varied, tallies, wanted)
     if wanted.needs_ranks:
         tests, words = select_subsets(varied, tallies, wanted)
         axes = axes_of(varied, tests)
-        if isinstance(target, _Classes):
-            ranks = rank(axes, n_rows, target.labels.numbers, len(target.labels.classes))
-        else:
-            ranks = rank(axes, n_rows, None, 1)
-        return Prepared(schema, _NO_CLASSES, ranks, words, Questions(axes, ranks.first_cut))
+        classes = _classes(target)
+        ranks = rank(axes, n_rows, guide.classes if len(classes) else None, len(classes) or 1)
+        return Prepared(schema, classes, ranks, words, Questions(axes, ranks.first_cut))
     tests, words = select(varied, tallies, wanted)
     features = {feature.number: feature for feature in varied}
     questions: list[Question | Fixed] = [features[test.column].question(test) for test in tests]
@@ -134,9 +127,9 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
             more = select([feature], tallies, replace(wanted, max_depth=wanted.max_depth and 1))
             questions += [feature.question(test) for test in more.tests if test not in tests]
         tests = [question.test for question in questions]
-        target = _OfKinds(target, restriction.kinds_of(questions))
-    bits = target.pack(pack_answers(features, tests, n_rows), len(tests))
-    return Prepared(schema, _NO_CLASSES, bits, words, questions)
+    kinds = restriction and restriction.kinds_of(questions)
+    bits = _pack(target, pack_answers(features, tests, n_rows), len(tests), kinds)
+    return Prepared(schema, _classes(target), bits, words, questions)
 
 
 def with_bitsets(
@@ -151,7 +144,7 @@ def with_bitsets(
     assert isinstance(cuts, Questions)
     if target is None:
         assert ranks.labels is not None
-        target = _Classes(Labels(prepared.classes, ranks.labels))
+        target = ClassTarget(Labels(prepared.classes, ranks.labels))
     varied, guide = cuts.features(ranks), target.guide
     tallies = Tallies(guide, Weighing.of(guide.weights), ranks.n_rows, wanted.min_leaf)
     chosen, words = select(varied, tallies, wanted)
@@ -167,22 +160,19 @@ def prepare_packed(
     n_columns: int,
     dtype: np.dtype[Any],
     names: tuple[str, ...] | None,
-    y: Any,
-) -> Prepared:
-    """`prepare_packed_for` class labels."""
-    labels = read_labels(y, len(answers))
-    prepared = prepare_packed_for(answers, n_columns, dtype, names, _Classes(labels))
-    return replace(prepared, classes=labels.classes)
-
-
-def prepare_packed_for(
-    answers: NDArray[np.uint8],
-    n_columns: int,
-    dtype: np.dtype[Any],
-    names: tuple[str, ...] | None,
     target: Target,
+    kinds: NDArray[np.intp] | None = None,
 ) -> Prepared:
     """`prepare_for` a 0/1 matrix of this dtype, whose rows are already packed."""
-    kind: Kind = "boolean" if dtype.kind == "b" else "number"
-    schema = binary_schema(n_columns, names, kind)
-    return Prepared(schema, _NO_CLASSES, target.pack(answers, n_columns), "every 0/1 column", None)
+    schema = binary_schema(n_columns, names, "boolean" if dtype.kind == "b" else "number")
+    bits = _pack(target, answers, n_columns, kinds)
+    return Prepared(schema, _classes(target), bits, "every 0/1 column", None)
+
+
+def _pack(target: Target, answers: NDArray[np.uint8], n_tests: int, kinds: Any) -> Bitsets:
+    """Tests that have `kinds` are merged only within them."""
+    return target.pack(answers, n_tests) if kinds is None else pack_groups(answers, n_tests, kinds)
+
+
+def _classes(target: Target) -> NDArray[Any]:
+    return target.labels.classes if isinstance(target, ClassTarget) else np.empty(0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.features import Feature, Question, Test, without_copies
+from gpuodt.data.features import Feature, Question, Test, informative
 from gpuodt.data.parsers import time_of_day
 from gpuodt.data.schema import Condition
 from gpuodt.data.series import as_text
@@ -86,8 +86,8 @@ class Restriction(NamedTuple):
 
     def among(self, features: list[Feature]) -> list[Feature]:
         """Those that get tests."""
-        named = [feature for feature in features if self.kinds[feature.number] > 0]
-        plain = without_copies([feature for feature in features if not self.kinds[feature.number]])
+        named = [each for each in features if self.kinds[each.number] > 0 and not each.is_constant]
+        plain = informative([feature for feature in features if not self.kinds[feature.number]])
         return sorted(named + plain, key=lambda feature: feature.number)
 
     def kinds_of(self, questions: list[Question | Fixed]) -> NDArray[np.intp]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.schema import Kind, Level
+from gpuodt.data.schema import Kind, Level, is_missing
 
 _EXACT_IN_FLOAT = 2**53
 _FINE_UNITS = ("ns", "ps", "fs", "as")
@@ -27,6 +27,18 @@ class Series(NamedTuple):
     ordered: bool = False  # whether `levels` ascend; otherwise their order means nothing
     is_text: bool = False  # rather than declared categories, so that it may spell another kind
     spelling: str = ""  # as `Column.spelling`
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        return is_missing(self.values) if self.levels is None else self.values < 0
+
+    def distinct(self) -> tuple[NDArray[np.intp], list[Any]]:
+        """Each row's position among the values that occur, or -1; and those values."""
+        present, codes = ~self.missing, np.full(len(self.values), -1)
+        found, codes[present] = np.unique(self.values[present], return_inverse=True)
+        if self.levels is None:
+            return codes, (found.astype(bool) if self.kind == "boolean" else found).tolist()
+        return codes, [self.levels[at] for at in found]
 
 
 def from_array(values: NDArray[Any], name: str) -> Series:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
-from gpuodt.estimators.fitting.base import TreeClassifier
 from gpuodt.estimators.fitting.constructor import with_parameters
+from gpuodt.estimators.fitting.fitted import TreeClassifier
 from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.fitting.training import Training, open_rows, prepare_input, prepare_task

@@ -8,17 +8,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from gpuodt.estimators.fitting.base import TreeClassifier
 from gpuodt.estimators.fitting.constructor import with_parameters
-from gpuodt.estimators.fitting.parameters import (
-    _choice,
-    _depth,
-    _flag,
-    _is_auto,
-    _is_integer,
-    _wrong,
-    timed_options,
-)
+from gpuodt.estimators.fitting.fitted import TreeClassifier
+from gpuodt.estimators.fitting.parameters import Reader, _wrong, timed_options
 from gpuodt.methods.column_generation import CUTS, MASTERS, MAX_DEPTH, PRICINGS, Options, solve
 
 _RANDOM_PATHS = 100
@@ -110,31 +102,28 @@ class ColumnGenerationTreeClassifier(TreeClassifier):
         return self
 
     def _options(self) -> Options:
-        pricing = _choice(self, "pricing", PRICINGS)
-        if _is_auto(self.n_random_paths):
+        read = Reader(self)
+        pricing = read.choice("pricing", PRICINGS)
+        if read.is_auto("n_random_paths"):
             n_random_paths = 0 if pricing == "enumeration" else _RANDOM_PATHS
         else:
-            n_random_paths = self._count("n_random_paths", "'auto' or ")
+            n_random_paths = read.integer(
+                "n_random_paths", 0, expected="'auto' or an integer from 0"
+            )
         try:
             random = check_random_state(self.random_state)
         except ValueError:
             expected = "an integer from 0 to 2**32 - 1, a NumPy RandomState, or None"
             raise _wrong("random_state", self.random_state, expected) from None
         return Options(
-            depth=_depth(self, MAX_DEPTH),
-            n_subsamples=self._count("n_subsamples"),
-            n_initial_trees=self._count("n_initial_trees"),
-            preprocess=_flag(self, "preprocess"),
-            cuts=_choice(self, "cuts", CUTS),
+            depth=read.integer("max_depth", 0, MAX_DEPTH),
+            n_subsamples=read.integer("n_subsamples", 0),
+            n_initial_trees=read.integer("n_initial_trees", 0),
+            preprocess=read.flag("preprocess"),
+            cuts=read.choice("cuts", CUTS),
             pricing=pricing,
-            add_best_tree=_flag(self, "add_best_tree"),
+            add_best_tree=read.flag("add_best_tree"),
             n_random_paths=n_random_paths,
-            integer_master=_choice(self, "integer_master", MASTERS),
+            integer_master=read.choice("integer_master", MASTERS),
             seed=int(random.randint(2**31 - 1)),
         )
-
-    def _count(self, name: str, others: str = "") -> int:
-        value = getattr(self, name)
-        if not (_is_integer(value) and value >= 0):
-            raise _wrong(name, value, f"{others}an integer from 0")
-        return int(value)

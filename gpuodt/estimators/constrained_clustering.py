@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
@@ -11,18 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from gpuodt.estimators.fitting.base import TreeEstimator
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
-from gpuodt.estimators.fitting.parameters import (
-    _choice,
-    _count,
-    _flag,
-    _is_integer,
-    _is_real,
-    _wrong,
-    timed_options,
-)
+from gpuodt.estimators.fitting.fitted import TreeEstimator
+from gpuodt.estimators.fitting.parameters import Reader, timed_options
 from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.methods.linked_clustering import outcome, wcnf
 from gpuodt.methods.linked_clustering.problem import OBJECTIVES, Task
@@ -164,16 +155,13 @@ class ConstrainedTreeClustering(ClusterMixin, TreeEstimator):
         return ax
 
     def _task(self) -> Task:
-        if not (_is_integer(self.n_clusters) and self.n_clusters >= 1):
-            raise _wrong("n_clusters", self.n_clusters, "an integer from 1")
-        if not (_is_real(self.epsilon) and 0 <= self.epsilon < math.inf):
-            raise _wrong("epsilon", self.epsilon, "a finite number, 0 or more")
+        read = Reader(self)
         return Task(
-            int(self.n_clusters),
-            _count(self, "max_depth", 0),
-            _choice(self, "objective", OBJECTIVES),
-            float(self.epsilon),
-            _flag(self, "smart_pairs"),
+            read.integer("n_clusters", 1),
+            read.limit("max_depth", 0),
+            read.choice("objective", OBJECTIVES),
+            read.number("epsilon", "a finite number, 0 or more"),
+            read.flag("smart_pairs"),
         )
 
     def _state_to_json(self) -> dict[str, Any]:

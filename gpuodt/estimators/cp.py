@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, Self
 
-from gpuodt.estimators.fitting.base import TreeClassifier
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
-from gpuodt.estimators.fitting.parameters import _depth, _flag, _wrong
+from gpuodt.estimators.fitting.fitted import TreeClassifier
+from gpuodt.estimators.fitting.parameters import Reader
 from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.estimators.greedy import search_settings
 from gpuodt.methods.cp import MAX_DEPTH, Options, solve
@@ -93,13 +93,11 @@ class CPTreeClassifier(TreeClassifier):
         NoTreeFoundError
             If the time ran out before one was found.
         """
-        depth, settings = _depth(self, MAX_DEPTH), search_settings(self)
-        if not (self.add_constraints is None or callable(self.add_constraints)):
-            expected = "a function of (model, variables), or None"
-            raise _wrong("add_constraints", self.add_constraints, expected)
-        options = Options(
-            depth, _flag(self, "complete"), _flag(self, "use_search"), self.add_constraints
-        )
+        read = Reader(self)
+        depth, settings = read.integer("max_depth", 0, MAX_DEPTH), search_settings(self)
+        expected = "a function of (model, variables), or None"
+        posts = read.valid("add_constraints", expected, lambda x: x is None or callable(x))
+        options = Options(depth, read.flag("complete"), read.flag("use_search"), posts)
         X, table = open_rows(X)
         tree, result = solve(
             X, table, y, settings.wanted(table.shape[0]), options, settings.options

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self
@@ -12,12 +11,13 @@ import numpy as np
 
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.classifier import OptimalTreeClassifier
-from gpuodt.estimators.fitting.base import TreeClassifier
-from gpuodt.estimators.fitting.client import SharesClient
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import explain, warn
+from gpuodt.estimators.fitting.fitted import TreeClassifier
 from gpuodt.estimators.fitting.folds import Folds, Rows, Trial
+from gpuodt.estimators.fitting.optimal import SearchEstimator
 from gpuodt.estimators.fitting.parameters import read_settings
+from gpuodt.search.budget import Budget
 from gpuodt.search.options import SearchOptions
 from gpuodt.search.result import Result
 
@@ -32,7 +32,7 @@ class _NoScore(ValueError):
 
 
 @with_parameters
-class OptimalTreeClassifierCV(SharesClient, TreeClassifier):
+class OptimalTreeClassifierCV(TreeClassifier, SearchEstimator):
     """An optimal tree whose depth and number of leaves are chosen by cross-validation.
 
     For each fold and depth, one search gives the optimal tree of every size. The pair with the best
@@ -73,26 +73,12 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         whole fit: it is "optimal" only if every depth was tried and every fold's trees were proven.
     """
 
-    max_depth: int | None = 3
     _: KW_ONLY
     cv: Any = 5
     scoring: Any = None
     objective: Any = "error"
     class_weight: Any = None
     cost_matrix: Any = None
-    min_samples_leaf: float = 1
-    max_leaf_nodes: int | None = None
-    split_penalty: float = 0
-    max_thresholds: int | str | None = "auto"
-    constraints: Sequence[Any] | None = None
-    strategy: str = "auto"
-    time_limit: float | None = 600
-    memory_limit: int | str = "auto"
-    backend: str = "auto"
-    devices: Sequence[int] | None = None
-    n_jobs: int | None = None
-    client: Any = None
-    verbose: bool | str = "auto"
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Choose the depth and size, then fit.
@@ -103,7 +89,7 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         all rows. That model is kept, with the status "interrupted", and KeyboardInterrupt is
         raised.
         """
-        problem, options, *_ = read_settings(self._model(), self._clock, started=self._clock())
+        problem, options, *_ = read_settings(self._model())
         folds = Folds(self._model(), X, y, sample_weight, self.scoring)
         splits = folds.split(self.cv, groups)
         depths = [*range(1, problem.max_depth or 0), problem.max_depth]
@@ -111,7 +97,7 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
         trials: _Trials = {}
         fits: list[OptimalTreeClassifier] = []
 
-        def fit_best(time_limit: float | None) -> None:
+        def fit_best(time_limit: float) -> None:
             fits.append(self._model(**self._choose(trials)[1], time_limit=time_limit))
             fits[-1]._search(folds.X, y, sample_weight)
 
@@ -153,7 +139,7 @@ strategy, memory_limit, backend, devices, n_jobs, constraints, client, verbose
                 if depth == depths[0] or len(scored) == len(splits):
                     trials[depth] = scored
             # Even a search that is out of time takes some, and a deeper one takes no less.
-            if self._clock() - began > (_share(options, 1) or math.inf):
+            if self._clock() - began > _share(options, 1):
                 break
 
     def _choose(self, trials: _Trials) -> tuple[dict[str, Any], dict[str, Any], float]:
@@ -215,12 +201,8 @@ def _no_size(constraints: Any, is_proven: bool) -> Exception:
     return NoTreeFoundError(f"{message}, so far as the search got. Raise time_limit.")
 
 
-def _share(options: SearchOptions, searches_left: int) -> float | None:
-    if options.time_limit is None:
-        return None
-    return max(
-        (options.started + options.time_limit - options.clock()) / searches_left, _LAST_MOMENT
-    )
+def _share(options: SearchOptions, searches_left: int) -> float:
+    return max(Budget(options).left() / searches_left, _LAST_MOMENT)
 
 
 def _tabulate(trials: _Trials) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
@@ -19,15 +18,7 @@ from gpuodt.estimators.classifier import OptimalTreeClassifier
 from gpuodt.estimators.fitting.base import TableEstimator, accuracy
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
-from gpuodt.estimators.fitting.parameters import (
-    Settings,
-    _choice,
-    _count,
-    _is_auto,
-    _is_real,
-    _wrong,
-    read_settings,
-)
+from gpuodt.estimators.fitting.parameters import Reader, Settings, read_settings
 from gpuodt.estimators.fitting.training import conclude, open_rows, prepare_task
 from gpuodt.estimators.tasks.classification import ClassTask, classification_task
 from gpuodt.estimators.tasks.min_weight import read_min_weight
@@ -40,7 +31,8 @@ from gpuodt.tree import Tree
 from gpuodt.tree.outcomes import Classes
 
 _OWN_PARAMETERS = ("method", "max_estimators", "regularization", "min_weight_fraction_leaf")
-_LEAST_REGULARIZATION = 1e-4  # of MDBoost: its gap's rounding grows with the inverse
+# The rounding of MDBoost's gap grows with the inverse of its regularization.
+_REGULARIZATIONS = {"lpboost": (0, 1), "mdboost": (1e-4, 1e4)}
 # To afford every threshold: a tree takes about two searches, and real rewards make each far slower.
 _SEARCHES_A_TREE, _TREES_UNLIMITED = 150, 500
 
@@ -66,10 +58,6 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         whose margins count, from 0, the hard margin, to 1; "auto" is twice the share that the best
         single tree gets wrong, and at least 0.01. For "mdboost" the variance is divided by twice
         this; "auto" is 0.1.
-    class_weight : dict, "balanced" or None, default=None
-        A factor on the weight of each class's rows. "balanced" makes the classes equally heavy.
-    min_samples_leaf : int or float, default=1
-        The fewest rows in a leaf, or that fraction of all rows, rounded up. Weights play no part.
     min_weight_fraction_leaf : float, default=0
         The least share of the training weight in a leaf. Above 0, leaves are costed in NumPy.
     max_leaf_nodes : int or None, default=None
@@ -79,7 +67,7 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         "auto" where the depth and the table leave time for that in each of the many searches.
     time_limit : float or None, default=600
         Seconds for the whole fit, after which the best forest so far is kept.
-    memory_limit, backend, devices, n_jobs, verbose
+    class_weight, min_samples_leaf, memory_limit, backend, devices, n_jobs, verbose
         As for `OptimalTreeClassifier`. The memory limit is that of each search.
 
     Attributes
@@ -91,12 +79,8 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
     result_ : Result
         Its `objective` is the negated value. It also has the `regularization` that was used, and
         the counts `n_rounds` of searches and `n_generated` of trees.
-    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
-    n_features_in_ : int
-        The number of columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        The column names, if `X` had any.
+    classes_, n_features_in_, feature_names_in_
+        As for `OptimalTreeClassifier`.
 
     Examples
     --------
@@ -135,7 +119,8 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         single = self._single_tree()
         options = self._options()
         uses = [Feature.FOREST, *[Feature.MIN_WEIGHT] * bool(options.min_weight)]
-        settings = read_settings(single, self._clock, self._clock(), uses)
+        single._clock = self._clock
+        settings = read_settings(single, uses)
         X, table = open_rows(X)
         task = classification_task(single, y, sample_weight, table.shape[0])
         trees, weights, result = _train(X, table, task, settings, options)
@@ -199,13 +184,6 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
             for at, each in enumerate(self.estimators_)
         )
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, for `gpuodt.load`. A failure leaves an existing file intact."""
-        from gpuodt.estimators.persistence import save
-
-        self._trees()
-        save(self, path)
-
     def _trees(self) -> list[Tree]:
         check_is_fitted(self, "estimators_")
         return [each.tree_ for each in self.estimators_]
@@ -216,16 +194,13 @@ class OptimalForestClassifier(ClassifierMixin, TableEstimator):
         return OptimalTreeClassifier(**{name: getattr(self, name) for name in names})
 
     def _options(self) -> Options:
-        method, value = _choice(self, "method", METHODS), self.regularization
-        if method == "lpboost":
-            least, most, expected = 0.0, 1.0, "from 0 to 1"
-        else:
-            least, most = _LEAST_REGULARIZATION, 1 / _LEAST_REGULARIZATION
-            expected = f"from {least:g} to {most:g}"
-        if not (_is_auto(value) or (_is_real(value) and least <= float(value) <= most)):
-            raise _wrong("regularization", value, f"'auto' or a number {expected} for {method!r}")
-        regularization = None if _is_auto(value) else float(value)
-        most_trees = _count(self, "max_estimators", 1)
+        read, regularization = Reader(self), None
+        method = read.choice("method", METHODS)
+        if not read.is_auto("regularization"):
+            low, high = _REGULARIZATIONS[method]
+            expected = f"'auto' or a number from {low:g} to {high:g} for {method!r}"
+            regularization = read.number("regularization", expected, low, high)
+        most_trees = read.limit("max_estimators", 1)
         return Options(method, regularization, most_trees, read_min_weight(self))
 
     def _adopt(self, trees: list[Tree], weights: NDArray[np.float64], result: Result) -> None:

@@ -11,16 +11,10 @@ from gpuodt.data.bitsets import check_size
 from gpuodt.data.labels import read_labels
 from gpuodt.data.table import take_rows
 from gpuodt.estimators.classifier import OptimalTreeClassifier
-from gpuodt.estimators.fitting.base import TreeClassifier
 from gpuodt.estimators.fitting.constructor import with_parameters
+from gpuodt.estimators.fitting.fitted import TreeClassifier
 from gpuodt.estimators.fitting.inputs import read_weights
-from gpuodt.estimators.fitting.parameters import (
-    Settings,
-    _is_integer,
-    _is_real,
-    _wrong,
-    read_settings,
-)
+from gpuodt.estimators.fitting.parameters import Reader, Settings, read_settings
 from gpuodt.estimators.fitting.training import open_rows
 from gpuodt.estimators.tasks.classification import ClassTask, weigh
 from gpuodt.methods.top_down import NAMES, Options, of_function, solve
@@ -28,9 +22,8 @@ from gpuodt.methods.top_down import NAMES, Options, of_function, solve
 
 def search_settings(model: Any) -> Settings:
     """Check the parameters that a method shares with the search. The others take its defaults."""
-    started = model._clock()
     parameters = OptimalTreeClassifier().get_params() | model.get_params(deep=False)
-    return read_settings(SimpleNamespace(**parameters), model._clock, started)
+    return read_settings(SimpleNamespace(**parameters, _clock=model._clock))
 
 
 @with_parameters
@@ -116,10 +109,7 @@ class GreedyTreeClassifier(TreeClassifier):
         options = self._options(settings)
         X, table = open_rows(X)
         check_size(n_rows := table.shape[0], 0, 0)
-        worst_costs = SimpleNamespace(
-            class_weight=self.class_weight, cost_matrix=None, objective="error"
-        )
-        weighed = weigh(worst_costs, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
+        weighed = weigh(self, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
         task = ClassTask(weighed)
         if task.kept is not None:
             X, table = open_rows(take_rows(X, task.kept))
@@ -130,18 +120,15 @@ class GreedyTreeClassifier(TreeClassifier):
         return self
 
     def _options(self, settings: Settings) -> Options:
-        if not (_is_integer(self.lookahead) and 1 <= self.lookahead <= 3):
-            raise _wrong("lookahead", self.lookahead, "1 for plain growth, 2 or 3")
-        target, share = self.target_error, self.min_weight_fraction_leaf
-        if not (_is_real(share) and 0 <= share <= 0.5):
-            raise _wrong("min_weight_fraction_leaf", share, "a share of the weight from 0 to 0.5")
-        if target is not None and not (_is_real(target) and 0 <= target <= 1):
-            raise _wrong("target_error", target, "a share of the rows from 0 to 1, or None")
+        read, target = Reader(self), self.target_error
+        lookahead = read.integer("lookahead", 1, 3, "1 for plain growth, 2 or 3")
+        share = read.number(
+            "min_weight_fraction_leaf", "a share of the weight from 0 to 0.5", 0, 0.5
+        )
+        if target is not None:
+            read.number("target_error", "a share of the rows from 0 to 1, or None", 0, 1)
         if callable(self.criterion):
             impurity = of_function(self.criterion)
-        elif isinstance(self.criterion, str) and self.criterion in NAMES:
-            impurity = NAMES[self.criterion]
         else:
-            expected = f"one of {', '.join(map(repr, NAMES))}, or a function"
-            raise _wrong("criterion", self.criterion, expected)
-        return Options(impurity, int(self.lookahead), settings.max_thresholds, target, share)
+            impurity = NAMES[read.choice("criterion", NAMES, ", or a function")]
+        return Options(impurity, lookahead, settings.max_thresholds, target, share)

@@ -139,9 +139,6 @@ class _PolicyTask(Task):
     def outcome(self, members: Members, solution: Solution) -> Actions:
         means = np.array([self.mean(self._rewards, rows) for rows in members])
         # Regrets lose no digits to what a row earns under every action.
-        by_action = np.ascontiguousarray(self._rewards.T)
-        regrets = (by_action.max(axis=0) - by_action) * (
-            1 if self.weights is None else self.weights
-        )
+        regrets = self.objective.regrets()
         sums = [regrets.take(rows, axis=1).sum(axis=1) for rows in members]
         return Actions(*self.sizes(members), means, self._actions, cheapest(np.array(sums)))

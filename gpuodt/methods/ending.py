@@ -10,14 +10,23 @@ from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.result import Result
 
 
-class Ending:
-    """Does the `work`, which must leave its best tree whole when the clock or Ctrl-C stops it."""
+class Stopped(Exception):
+    """Carries the status of a search that ended early, and ends the method with it."""
 
-    def __init__(self, budget: Budget, work: Callable[[], object]) -> None:
-        self._budget, self.status = budget, "heuristic"
+
+class Ending:
+    """Does the `work`, which must leave its best tree whole when the clock or Ctrl-C stops it.
+
+    Work that runs to its end may return a status.
+    """
+
+    def __init__(self, budget: Budget, work: Callable[[], str | None]) -> None:
+        self._budget = budget
         with closing(budget):
             try:
-                work()
+                self.status = work() or "heuristic"
+            except Stopped as stop:
+                self.status = stop.args[0]
             except OutOfTime:
                 self.status = "time_limit"
             except KeyboardInterrupt:

@@ -60,7 +60,7 @@ def test_memory_sizes():
 
 @pytest.mark.parametrize(("leaf", "rows"), [(0.07, 7), (0.071, 8), (1e-9, 1), (5, 5), (500, 100)])
 def test_the_least_leaf_in_rows(leaf, rows):
-    settings = read_settings(classifier(min_samples_leaf=leaf), FakeClock(), 0)
+    settings = read_settings(classifier(min_samples_leaf=leaf))
     assert settings.for_rows(100).min_leaf == rows
 
 

@@ -1,22 +1,22 @@
-"""What the estimators share: their place in scikit-learn, and how a tree becomes their state."""
+"""What the estimators share: their place in scikit-learn, their columns and their model file."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
 
 from gpuodt.backends import compiling
 from gpuodt.data.labels import read_labels
 from gpuodt.data.schema import Schema
-from gpuodt.estimators.fitting.fitted import FittedTreeMixin
+from gpuodt.estimators import persistence
 from gpuodt.estimators.fitting.inputs import read_weights
-from gpuodt.search.result import Result
-from gpuodt.tree import Tree
-from gpuodt.tree.outcomes import Classes, Outcome
+from gpuodt.tree.outcomes import Classes
 
 
 class TableEstimator(BaseEstimator):
@@ -24,6 +24,11 @@ class TableEstimator(BaseEstimator):
 
     # Tests put a fake clock on the instance.
     _clock: Callable[[], float] = staticmethod(compiling.clock)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, for `gpuodt.load`. A failure leaves an existing file intact."""
+        check_is_fitted(self, "result_")
+        persistence.save(self, path)
 
     def _adopt_columns(self, schema: Schema) -> None:
         self.n_features_in_ = len(schema.columns)
@@ -36,41 +41,6 @@ class TableEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
-
-
-class TreeEstimator(FittedTreeMixin, TableEstimator):
-    _outcome: ClassVar[type] = Outcome  # what the tree of a model file must hold
-
-    def _adopt(self, tree: Tree, result: Result) -> None:
-        """Replace the fitted state. Nothing here can fail, so a failed refit loses nothing."""
-        self.tree_, self.result_ = tree, result
-        self._adopt_columns(tree.schema)
-
-    def _finish(self, tree: Tree, result: Result) -> None:
-        """Keep what a method found, and only then pass on a Ctrl-C that it caught."""
-        self._adopt(tree, result)
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
-
-
-class TreeClassifier(ClassifierMixin, TreeEstimator):
-    _outcome = Classes
-
-    def _adopt(self, tree: Tree, result: Result) -> None:
-        super()._adopt(tree, result)
-        self.classes_ = tree.classes
-
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """The class shares of the training weight in each row's leaf, in the order of `classes_`.
-
-        Under costs, or an objective other than errors, `predict` need not give the greatest.
-        """
-        return self._fitted_tree().shares.take(self.apply(X), axis=0)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows that are predicted correctly, for labels of any type that fit takes."""
-        outcome = self._fitted_tree().by_class
-        return accuracy(outcome, outcome.chosen.take(self.apply(X)), y, sample_weight, "tree")
 
 
 def accuracy(

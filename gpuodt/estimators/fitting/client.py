@@ -38,9 +38,6 @@ class SharesClient:
         state: Any = super().__getstate__()
         return {**state, "client": _address(self.client)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"client": None, **state})  # type: ignore[misc]
-
 
 def _without_client(model: Any) -> Any:
     bare = copy.copy(model)

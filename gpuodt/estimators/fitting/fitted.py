@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from gpuodt.estimators.fitting.base import TableEstimator, accuracy
 from gpuodt.search.result import Result, claim
 from gpuodt.tree import Tree, python, sql, text
+from gpuodt.tree.outcomes import Classes, Outcome
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,11 +20,21 @@ if TYPE_CHECKING:
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 
-class FittedTreeMixin:
-    """Predictions, exports and the model file. List it before `BaseEstimator`."""
+class TreeEstimator(TableEstimator):
+    """Predictions and exports, and how a tree becomes the fitted state."""
 
-    tree_: Tree
-    result_: Result
+    _outcome: ClassVar[type] = Outcome  # what the tree of a model file must hold
+
+    def _adopt(self, tree: Tree, result: Result) -> None:
+        """Replace the fitted state. Nothing here can fail, so a failed refit loses nothing."""
+        self.tree_, self.result_ = tree, result
+        self._adopt_columns(tree.schema)
+
+    def _finish(self, tree: Tree, result: Result) -> None:
+        """Keep what a method found, and only then pass on a Ctrl-C that it caught."""
+        self._adopt(tree, result)
+        if result.status == "interrupted":
+            raise KeyboardInterrupt
 
     def _fitted_tree(self) -> Tree:
         check_is_fitted(self, "tree_")
@@ -110,13 +122,6 @@ class FittedTreeMixin:
 
         return to_sklearn(self._fitted_tree())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, for `gpuodt.load`. A failure leaves an existing file intact."""
-        from gpuodt.estimators.persistence import save
-
-        self._fitted_tree()
-        save(self, path)
-
     def _tree_html(self) -> str:
         result = self.result_
         return text.to_html(
@@ -126,7 +131,7 @@ class FittedTreeMixin:
     @property
     def _repr_html_(self) -> Any:
         # scikit-learn's is a property too, which is absent under `display="text"`.
-        diagram = super()._repr_html_  # type: ignore[misc]
+        diagram = super()._repr_html_
         return self._tree_html if hasattr(self, "tree_") else diagram
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
@@ -134,3 +139,23 @@ class FittedTreeMixin:
         if hasattr(self, "_repr_html_"):
             bundle["text/html"] = self._repr_html_()
         return bundle
+
+
+class TreeClassifier(ClassifierMixin, TreeEstimator):
+    _outcome = Classes
+
+    def _adopt(self, tree: Tree, result: Result) -> None:
+        super()._adopt(tree, result)
+        self.classes_ = tree.classes
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """The class shares of the training weight in each row's leaf, in the order of `classes_`.
+
+        Under costs, or an objective other than errors, `predict` need not give the greatest.
+        """
+        return self._fitted_tree().shares.take(self.apply(X), axis=0)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows that are predicted correctly, for labels of any type that fit takes."""
+        outcome = self._fitted_tree().by_class
+        return accuracy(outcome, outcome.chosen.take(self.apply(X)), y, sample_weight, "tree")

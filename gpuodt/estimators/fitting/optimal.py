@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from gpuodt import search
 from gpuodt.data.ranks import Ranks
-from gpuodt.estimators.fitting.base import TreeEstimator
 from gpuodt.estimators.fitting.client import SharesClient
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
 from gpuodt.estimators.fitting.features import has_constraints
+from gpuodt.estimators.fitting.fitted import TreeEstimator
 from gpuodt.estimators.fitting.parameters import Settings, read_settings
 from gpuodt.estimators.fitting.training import NoTree, Training, open_rows
 from gpuodt.estimators.frontier import SizeFrontier, warn_of_sizes
@@ -51,8 +51,8 @@ class _Memory(NamedTuple):
 
 
 @with_parameters
-class OptimalTree(SharesClient, TreeEstimator):
-    """A subclass says how its targets become a `Training`, and inherits the search."""
+class SearchEstimator(SharesClient, TreeEstimator):
+    """The parameters of the exact search, for an estimator that runs it once or many times."""
 
     max_depth: int | None = 3
     _: KW_ONLY
@@ -64,12 +64,19 @@ class OptimalTree(SharesClient, TreeEstimator):
     strategy: str = "auto"
     time_limit: float | None = 600
     memory_limit: int | str = "auto"
-    checkpoint: str | os.PathLike[str] | None = None
     backend: str = "auto"
     devices: Sequence[int] | None = None
     n_jobs: int | None = None
     client: Any = None
     verbose: bool | str = "auto"
+
+
+@with_parameters
+class OptimalTree(SearchEstimator):
+    """A subclass says how its targets become a `Training`, and inherits the search."""
+
+    _: KW_ONLY
+    checkpoint: str | os.PathLike[str] | None = None
 
     _objective_parameters: ClassVar[tuple[str, ...]] = ()
     _memory = cast("_Memory | None", None)  # an annotation would make it a parameter for mypy
@@ -103,7 +110,7 @@ class OptimalTree(SharesClient, TreeEstimator):
 
     def _search(self, X: Any, y: Any, sample_weight: Any) -> None:
         """Fit, and leave it to the caller to tell of a missing proof."""
-        settings = read_settings(self, self._clock, started=self._clock())
+        settings = read_settings(self)
         training = self._train(X, y, sample_weight, settings)
         problem, interrupted = settings.for_rows(training.n_rows), False
         try:
@@ -210,7 +217,7 @@ class OptimalTree(SharesClient, TreeEstimator):
 
     def _again(self, X: Any, y: Any, sample_weight: Any, use: Feature) -> tuple[Settings, Training]:
         """What a search besides the fit works on."""
-        settings = read_settings(self, self._clock, self._clock(), [use])
+        settings = read_settings(self, [use])
         asker, is_listed = use.value.words, use is not Feature.SIZE_FRONTIER
         if X is not None:
             return settings, self._train(X, y, sample_weight, settings, is_listed)

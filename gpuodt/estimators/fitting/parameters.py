@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,46 +79,71 @@ class Settings(NamedTuple):
         )
 
 
-def read_settings(
-    model: Any, clock: Callable[[], float], started: float, uses: Sequence[Feature] = ()
-) -> Settings:
+@dataclass(frozen=True)
+class Reader:
+    """Gives a model's parameters by name. One that is wrong is refused, with what it must be."""
+
+    model: Any
+
+    def valid(self, name: str, expected: str, is_valid: Callable[[Any], object]) -> Any:
+        if not is_valid(value := getattr(self.model, name)):
+            raise _wrong(name, value, expected)
+        return value
+
+    def is_auto(self, name: str) -> bool:
+        return _is_auto(getattr(self.model, name))
+
+    def flag(self, name: str) -> bool:
+        return bool(self.valid(name, "True or False", lambda x: isinstance(x, bool | np.bool_)))
+
+    def choice(self, name: str, options: Collection[str], others: str = "") -> str:
+        expected = f"one of {', '.join(map(repr, options))}{others}"
+        return self.valid(name, expected, lambda x: isinstance(x, str) and x in options)
+
+    def integer(self, name: str, low: int, high: float = math.inf, expected: str = "") -> int:
+        expected = expected or f"an integer from {low}" + f" to {high}" * (high < math.inf)
+        return int(self.valid(name, expected, lambda x: _is_integer(x) and low <= x <= high))
+
+    def limit(self, name: str, low: int, others: str = "") -> int | None:
+        expected = f"{others}an integer from {low}, or None for no limit"
+        is_none = getattr(self.model, name) is None
+        return None if is_none else self.integer(name, low, expected=expected)
+
+    def number(self, name: str, expected: str, low: float = 0, high: float = math.inf) -> float:
+        return float(self.valid(name, expected, lambda x: _is_finite(x) and low <= x <= high))
+
+
+def read_settings(model: Any, uses: Sequence[Feature] = ()) -> Settings:
     """Raises a ValueError that names the first parameter that is wrong, or two that conflict.
 
     `uses` say what the search is for, if that is not the fit. It then has no checkpoint.
     """
     refuse_unsaved(model)
-    leaf = model.min_samples_leaf
-    is_share = isinstance(leaf, float | np.floating) and 0 < leaf < 1
-    if not is_share and not (_is_integer(leaf) and leaf >= 1):
-        raise _wrong("min_samples_leaf", leaf, "a number of rows from 1, or a fraction below 1")
-    penalty = model.split_penalty
-    if not (_is_real(penalty) and 0 <= penalty < math.inf):
-        raise _wrong("split_penalty", penalty, "a finite number, 0 or more")
+    read, leaf = Reader(model), model.min_samples_leaf
+    if not (is_share := isinstance(leaf, float | np.floating) and 0 < leaf < 1):
+        read.integer(
+            "min_samples_leaf", 1, expected="a number of rows from 1, or a fraction below 1"
+        )
     problem = Problem(
-        _count(model, "max_depth", 0),
+        read.limit("max_depth", 0),
         1 if is_share else int(leaf),
-        float(penalty),
-        _count(model, "max_leaf_nodes", 1),
+        read.number("split_penalty", "a finite number, 0 or more"),
+        read.limit("max_leaf_nodes", 1),
     )
-    options = SearchOptions(
-        strategy=_choice(model, "strategy", ("auto", "dfs", "best_first", "lds")),
-        time_limit=_seconds(model.time_limit),
+    options = replace(
+        timed_options(model),
+        strategy=read.choice("strategy", ("auto", "dfs", "best_first", "lds")),
         memory_limit=parse_bytes(model.memory_limit),
         checkpoint=_path(model.checkpoint),
-        backend=_choice(model, "backend", ("auto", "cuda", "cpu", "numpy")),
+        backend=read.choice("backend", ("auto", "cuda", "cpu", "numpy")),
         n_jobs=_jobs(model.n_jobs),
         devices=_devices(model.devices),
         client=getattr(model, "client", None),
-        verbose=_verbose(model.verbose),
-        started=started,
-        clock=clock,
     )
     if uses:
         options = replace(options, checkpoint=None)
     options = tuned(options, getattr(model, "expert", None))
-    cuts = (
-        "auto" if _is_auto(model.max_thresholds) else _count(model, "max_thresholds", 1, "'auto', ")
-    )
+    cuts = "auto" if read.is_auto("max_thresholds") else read.limit("max_thresholds", 1, "'auto', ")
     if features := features_of(model):
         features += [*uses, *capabilities.of_options(options)]
         capabilities.check(features)
@@ -126,10 +151,17 @@ def read_settings(
 
 
 def timed_options(model: Any) -> SearchOptions:
-    """The options of a method that shares only its time limit and progress line with the search."""
+    """The time limit, which starts now, and the progress line. Every method has these."""
+    limit, verbose = model.time_limit, model.verbose
+    if isinstance(limit, float | np.floating) and limit == math.inf:
+        limit = None
+    if limit is not None and not (_is_finite(limit) and limit > 0):
+        raise _wrong("time_limit", limit, "a positive number of seconds, or None for no limit")
+    if not (_is_auto(verbose) or isinstance(verbose, int | np.integer | np.bool_)):
+        raise _wrong("verbose", verbose, "True, False or 'auto'")
     return SearchOptions(
-        time_limit=_seconds(model.time_limit),
-        verbose=_verbose(model.verbose),
+        time_limit=limit and float(limit),
+        verbose="auto" if _is_auto(verbose) else bool(verbose),
         started=model._clock(),
         clock=model._clock,
     )
@@ -155,7 +187,7 @@ def parse_bytes(limit: Any) -> int | None:
         size = Fraction(number) * (1024 if binary else 1000) ** " kmgt".index(
             (prefix or " ").lower()
         )
-    if not ((_is_real(size) or isinstance(size, Fraction)) and 1 <= size < math.inf):
+    if not ((_is_finite(size) or isinstance(size, Fraction)) and size >= 1):
         raise _wrong("memory_limit", limit, "'auto', a number of bytes, or text such as '2GB'")
     return int(size)
 
@@ -172,42 +204,8 @@ def _is_integer(value: Any) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
-def _is_real(value: Any) -> bool:
-    return _is_integer(value) or isinstance(value, float | np.floating)
-
-
-def _count(model: Any, name: str, least: int, others: str = "") -> int | None:
-    value = getattr(model, name)
-    if value is None:
-        return None
-    if not (_is_integer(value) and value >= least):
-        raise _wrong(name, value, f"{others}an integer from {least}, or None for no limit")
-    return int(value)
-
-
-def _depth(model: Any, most: int) -> int:
-    if not (_is_integer(model.max_depth) and 0 <= model.max_depth <= most):
-        raise _wrong("max_depth", model.max_depth, f"an integer from 0 to {most}")
-    return int(model.max_depth)
-
-
-def _flag(model: Any, name: str) -> bool:
-    if not isinstance(value := getattr(model, name), bool | np.bool_):
-        raise _wrong(name, value, "True or False")
-    return bool(value)
-
-
-def _choice(model: Any, name: str, options: tuple[str, ...]) -> str:
-    value = getattr(model, name)
-    if not (isinstance(value, str) and value in options):
-        raise _wrong(name, value, "one of " + ", ".join(map(repr, options)))
-    return value
-
-
-def _seconds(limit: Any) -> float | None:
-    if limit is not None and not (_is_real(limit) and limit > 0):
-        raise _wrong("time_limit", limit, "a positive number of seconds, or None for no limit")
-    return None if limit is None or limit == math.inf else float(limit)
+def _is_finite(value: Any) -> bool:
+    return _is_integer(value) or (isinstance(value, float | np.floating) and math.isfinite(value))
 
 
 def _path(path: Any) -> Path | None:
@@ -230,11 +228,3 @@ def _devices(devices: Any) -> tuple[int, ...] | None:
     if not (numbers and valid and len(set(numbers)) == len(numbers)):
         raise _wrong("devices", devices, "a list of different CUDA device numbers, or None")
     return tuple(map(int, numbers))
-
-
-def _verbose(verbose: Any) -> bool | str:
-    if _is_auto(verbose):
-        return "auto"
-    if not isinstance(verbose, int | np.integer | np.bool_):
-        raise _wrong("verbose", verbose, "True, False or 'auto'")
-    return bool(verbose)

@@ -17,7 +17,7 @@ from gpuodt.data.table import open_table, take_rows
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.fitting.training import NoTree, Training
-from gpuodt.estimators.tasks.classification import ClassTask, MetricTask, OwnClassTask, Weighed
+from gpuodt.estimators.tasks.classification import ClassTask, OwnClassTask, Weighed
 from gpuodt.methods.queries import answers
 from gpuodt.methods.queries.conclusion import audited, solution_of
 from gpuodt.methods.queries.hull import best_on_hull
@@ -48,7 +48,7 @@ class QueryTraining(Training):
         if not requirements.plain:
             rows = X if task.kept is None else take_rows(X, task.kept)
             requirements.read(open_table(rows), labelled)
-        metric = task.metric if isinstance(task, MetricTask) else None
+        metric = task.metric if isinstance(task, ClassTask) else None
         subject = Subject(prepared, task.objective, requirements, labelled, task.kept, metric)
         return cls(prepared, task, subject=subject)
 

@@ -10,20 +10,26 @@ from typing import Any, Self
 import numpy as np
 
 from gpuodt import search
-from gpuodt.data.prepare import Prepared, prepare, prepare_for, prepare_packed, with_bitsets
+from gpuodt.data.prepare import (
+    ClassTarget,
+    Prepared,
+    prepare,
+    prepare_for,
+    prepare_packed,
+    with_bitsets,
+)
 from gpuodt.data.ranks import Ranks
-from gpuodt.data.schema import Condition
 from gpuodt.data.table import Table, check_shape, on_host, open_table, take_rows
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.tasks.task import Task
 from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import rows_by_node
-from gpuodt.search.result import Nodes, Result, Solution
+from gpuodt.search.result import Result, Solution
 from gpuodt.tree import Tree
+from gpuodt.tree.building import build_tree
 from gpuodt.tree.outcomes import Classes, Outcome
-
-_TIE = 1e-12  # relative, between the weights of two children
+from gpuodt.tree.wording import counted
 
 
 class NoTree(Enum):
@@ -94,7 +100,7 @@ def prepare_input(X: Any, y: Any, settings: Settings) -> Prepared:
         shape, dtype = interface["shape"], np.dtype(interface["typestr"])
         check_shape(shape)
         if (packed := pack_on_device(X)) is not None:
-            return prepare_packed(packed, shape[1], dtype, None, y)
+            return prepare_packed(packed, shape[1], dtype, None, ClassTarget.read(y, shape[0]))
     table = open_table(X)
     return prepare(X, table, y, settings.wanted(table.shape[0]))
 
@@ -106,42 +112,23 @@ def conclude(
     solution: Solution,
     outcome: Outcome | None = None,
 ) -> tuple[Tree, Result]:
-    tree = _build_tree(prepared, solution.nodes, outcome)
+    nodes = solution.nodes
+    outcome = outcome or Classes.of(nodes.counts, prepared.classes)
+    tests = enumerate(nodes.test.tolist())
+    splits = {node: prepared.condition(test) for node, test in tests if test >= 0}
+    tree = build_tree(prepared.schema, splits, nodes.children, outcome, outcome.weights)
     scope = _scope(prepared, problem)
     return tree, replace(solution.result, scope=scope, seconds=Budget(options).seconds())
-
-
-def _build_tree(prepared: Prepared, nodes: Nodes, outcome: Outcome | None = None) -> Tree:
-    outcome = outcome or Classes.of(nodes.counts, prepared.classes)
-    children, sizes = nodes.children.tolist(), outcome.weights.tolist()
-    conditions: list[Condition | None] = [None] * len(children)
-    for node, test in enumerate(nodes.test.tolist()):
-        if test < 0:
-            continue
-        condition, negated = prepared.condition(test)
-        if negated:
-            children[node].reverse()
-        no, yes = children[node]
-        is_heavier = sizes[yes] > sizes[no] * (1 + _TIE)
-        if is_heavier and not prepared.schema.columns[condition.column].has_missing:
-            # With nothing to learn from, a missing value follows the majority.
-            condition = replace(condition, missing=True)
-        conditions[node] = condition
-    return Tree(prepared.schema, conditions, children, outcome)
 
 
 def _scope(prepared: Prepared, problem: Problem) -> str:
     limits = ["any depth" if problem.max_depth is None else f"depth at most {problem.max_depth}"]
     if problem.max_leaves is not None:
-        limits.append(f"at most {_plural(problem.max_leaves, 'leaf', 'leaves')}")
+        limits.append(f"at most {counted(problem.max_leaves, 'leaf', 'leaves')}")
     if problem.min_leaf > 1:
         limits.append(f"at least {problem.min_leaf:,} rows a leaf")
-    tests = _plural(prepared.bits.n_tests, "distinct test", "distinct tests")
+    tests = counted(prepared.bits.n_tests, "distinct test")
     if isinstance(prepared.bits, Ranks):
-        tests = _plural(prepared.bits.n_cuts, "test", "tests")
+        tests = counted(prepared.bits.n_cuts, "test")
     over = f"{tests} ({prepared.words})" if prepared.words else "any tests"
     return f"all trees of {', '.join(limits)}, over {over}"
-
-
-def _plural(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"

@@ -43,9 +43,7 @@ def classification_task(model: Any, y: Any, sample_weight: Any, n_rows: int) -> 
     weighed = weigh(model, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
     if isinstance(objective, Own):
         return OwnClassTask(weighed, objective)
-    if metric := metric_of(objective):
-        return MetricTask(weighed, metric)
-    return ClassTask(weighed)
+    return ClassTask(weighed, metric_of(objective))
 
 
 def metric_of(objective: Any) -> Metric | None:
@@ -55,14 +53,14 @@ def metric_of(objective: Any) -> Metric | None:
 
 
 def weigh(model: Any, labels: Labels, weights: NDArray[np.float64] | None) -> Weighed:
-    """Apply a classifier's parameters. A class with no sample weight at all is no class."""
+    """Apply those parameters that a classifier has. A class with no sample weight is no class."""
     costs = factors = None
-    if model.cost_matrix is not None:
+    if getattr(model, "cost_matrix", None) is not None:
         costs = read_cost_matrix(model.cost_matrix, labels.classes)
-    if model.class_weight is not None:
+    if getattr(model, "class_weight", None) is not None:
         factors = read_class_weight(model.class_weight, labels, weights)
     totals = class_totals(labels, weights)
-    if isinstance(model.objective, str) and model.objective == "balanced_accuracy":
+    if str(getattr(model, "objective", "")) == "balanced_accuracy":
         factors = equal_shares(totals)
     if factors is not None:
         weights = factors[labels.numbers] * (1 if weights is None else weights)
@@ -76,10 +74,12 @@ def weigh(model: Any, labels: Labels, weights: NDArray[np.float64] | None) -> We
 
 
 class ClassTask(Task):
-    def __init__(self, weighed: Weighed) -> None:
+    """Under a `metric`, `objective` measures the mistakes that the metric is a function of."""
+
+    def __init__(self, weighed: Weighed, metric: Metric | None = None) -> None:
         super().__init__(weighed.weights)
         self.classes, self.numbers = weighed.labels.classes, self.keep(weighed.labels.numbers)
-        self.costs = weighed.costs
+        self.costs, self.metric = weighed.costs, metric
         self.objective = Misclassification(
             self.numbers, len(self.classes), self.weights, self.costs
         )
@@ -105,14 +105,6 @@ class ClassTask(Task):
             return counts.argmax(axis=1), self.classes
         # What a class costs under every prediction must not round the differences away.
         return cheapest(counts @ (self.costs - self.costs.min(axis=1)[:, None])), self.classes
-
-
-class MetricTask(ClassTask):
-    """`objective` measures the mistakes that the metric is a function of."""
-
-    def __init__(self, weighed: Weighed, metric: Metric) -> None:
-        super().__init__(weighed)
-        self.metric = metric
 
 
 class OwnClassTask(ClassTask):

@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuodt.estimators.fitting.parameters import _is_real, _wrong
+from gpuodt.estimators.fitting.parameters import Reader
 from gpuodt.estimators.tasks.classification import ClassTask
 from gpuodt.objectives.min_weight import with_min_weight
 
 
 def read_min_weight(model: Any) -> float:
-    fraction = model.min_weight_fraction_leaf
-    if not (_is_real(fraction) and 0 <= fraction <= 0.5):
-        raise _wrong("min_weight_fraction_leaf", fraction, "a number from 0 to 0.5")
-    return float(fraction)
+    return Reader(model).number("min_weight_fraction_leaf", "a number from 0 to 0.5", 0, 0.5)
 
 
 def impose_min_weight(task: ClassTask, fraction: float) -> None:

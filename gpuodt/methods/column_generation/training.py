@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.bitsets import check_size
-from gpuodt.data.features import Feature, Test, without_copies
-from gpuodt.data.labels import Labels, read_labels
+from gpuodt.data.features import Feature, Test, informative
+from gpuodt.data.labels import Labels
+from gpuodt.data.prepare import ClassTarget, read_features
 from gpuodt.data.schema import Condition, Schema
 from gpuodt.data.table import open_table
-from gpuodt.methods.columns import read_features
 from gpuodt.tree import Tree
 from gpuodt.tree.building import build_tree, number_nodes
 from gpuodt.tree.outcomes import Classes
@@ -31,10 +30,9 @@ class Training:
     @classmethod
     def read(cls, X: Any, y: Any) -> Training:
         table = open_table(X)
-        check_size(n_rows := table.shape[0], 0, 0)
-        labels = read_labels(y, n_rows)
-        schema, varied = read_features(X, table)
-        return cls(schema, {feature.number: feature for feature in without_copies(varied)}, labels)
+        labels = ClassTarget.read(y, table.shape[0]).labels
+        schema, every = read_features(X, table)
+        return cls(schema, {feature.number: feature for feature in informative(every)}, labels)
 
     @property
     def n_rows(self) -> int:

@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.numpy import NumpyBackend
-from gpuodt.data.bitsets import Bitsets, check_size, pack
-from gpuodt.data.features import pack_answers, without_copies
-from gpuodt.data.guide import Guide
-from gpuodt.data.labels import read_labels
+from gpuodt.data.bitsets import Bitsets
+from gpuodt.data.features import informative, pack_answers
+from gpuodt.data.prepare import ClassTarget, read_features
 from gpuodt.data.schema import Condition, Schema
 from gpuodt.data.selection import CandidateOptions, select
 from gpuodt.data.table import Table
 from gpuodt.data.tallies import Tallies, Weighing
-from gpuodt.methods.columns import read_features
 from gpuodt.search.node import Itemset, as_array
 
 # Roughly what a leaf costs the solver. It makes "auto" offer fewer cuts than to the kernels.
@@ -40,16 +38,14 @@ class Instance:
         cls, X: Any, table: Table, y: Any, wanted: CandidateOptions, keep_equal: bool
     ) -> Instance:
         """`keep_equal` keeps tests that part the rows alike: a constraint may allow only one."""
-        check_size(n_rows := table.shape[0], 0, 0)
-        labels = read_labels(y, n_rows)
-        schema, varied = read_features(X, table)
-        varied = varied if keep_equal else without_copies(varied)
-        guide = Guide(labels.numbers, None, None)
-        tallies = Tallies(guide, Weighing.of(None), n_rows, wanted.min_leaf)
+        target = ClassTarget.read(y, n_rows := table.shape[0])
+        schema, every = read_features(X, table)
+        varied = [f for f in every if not f.is_constant] if keep_equal else informative(every)
+        tallies = Tallies(target.guide, Weighing.of(None), n_rows, wanted.min_leaf)
         chosen, words = select(varied, tallies, replace(wanted, leaf_seconds=_LEAF_SECONDS))
         features = {feature.number: feature for feature in varied}
         answers = pack_answers(features, chosen, n_rows)
-        bits = pack(answers, len(chosen), labels.numbers, len(labels.classes))
+        bits = target.pack(answers, len(chosen))
 
         columns = {int(number): at for at, number in enumerate(bits.source, 1)}
         by_parts: dict[bytes, int] = {}  # the literal of the part that holds the first row
@@ -64,8 +60,8 @@ class Instance:
                 condition, negated = features[test.column].question(test).condition()
                 tests.append(condition)
                 literals.append(by_parts[parts] ^ (bool(yes[0]) == negated))
-        found = np.array(literals, np.intp)
-        return cls(schema, labels.classes, bits, words, tuple(tests), found, wanted.min_leaf)
+        found, classes = np.array(literals, np.intp), target.labels.classes
+        return cls(schema, classes, bits, words, tuple(tests), found, wanted.min_leaf)
 
     def itemset(self, path: Iterable[tuple[int, bool]]) -> Itemset:
         """Of the rows that give these tests these answers."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuodt.data.bitsets import Bitsets
+from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.forest.lpboost import SoftMargin
 from gpuodt.methods.forest.mdboost import MeanVariance
 from gpuodt.methods.forest.pricing import Member, Priced, Pricing
@@ -46,10 +47,6 @@ class Forest(NamedTuple):
     result: Result  # with an empty `scope`
 
 
-class _Stop(Exception):
-    """Carries a status."""
-
-
 def grow(
     bits: Bitsets, sample: Sample, problem: Problem, options: Options, search_options: SearchOptions
 ) -> Forest:
@@ -73,21 +70,13 @@ class _Rounds:
 
     def run(self) -> Forest:
         try:
-            status = self._generate()
-        except OutOfTime:
-            status = "time_limit"
-        except _Stop as stop:
-            status = stop.args[0]
-        except KeyboardInterrupt:
-            if self._best is None:
-                raise
-            status = "interrupted"
+            status = Ending(self._budget, self._generate).status
         except MasterFailed as failure:
             message = f"HiGHS failed on the forest's master ({failure}). The forest so far is kept."
             warnings.warn(message, RuntimeWarning, stacklevel=2)
             status = "error"
-        finally:
-            self._budget.close()
+        if self._best is None:
+            raise KeyboardInterrupt  # nothing else ends the first search without a tree
         return self._forest(status)
 
     def _generate(self) -> str:
@@ -164,7 +153,7 @@ class _Rounds:
         self._bound = min(self._bound, bound)
         self._record()
         if priced.result.status in ("interrupted", "error"):
-            raise _Stop(priced.result.status)
+            raise Stopped(priced.result.status)
 
     @property
     def _is_closed(self) -> bool:

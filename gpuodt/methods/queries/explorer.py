@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linprog
 
+from gpuodt.methods.ending import Stopped
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.inquiry import Inquiry, Size
 from gpuodt.methods.queries.listing import Listing
@@ -158,7 +159,7 @@ class Explorer:
         if interrupted:
             raise KeyboardInterrupt
         if not result.optimal and (share == 1 or result.status != "time_limit"):
-            self._inquiry.stop(result.status)
+            raise Stopped(result.status)
         return found
 
     def _conjugate(self, multipliers: Reals) -> float:

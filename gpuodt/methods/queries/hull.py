@@ -9,13 +9,14 @@ search also proves a line that no tree is below, and the corners of those lines 
 from __future__ import annotations
 
 import math
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuodt import search
+from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.queries.refinement import SCORE_NOISE
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.objectives.classes import Misclassification
@@ -45,21 +46,15 @@ class _Vertex(NamedTuple):
     prices: Reals  # under which no tree is cheaper
 
 
-class _Stopped(Exception):
-    """Carries the status of a search that did not end."""
-
-
 def best_on_hull(subject: Subject, problem: Problem, options: SearchOptions) -> Solution:
-    with closing(Budget(options)) as budget:
-        return unless_interrupted(_Hull(subject, problem, options, budget).solve())
+    return unless_interrupted(_Hull(subject, problem, options).solve())
 
 
 class _Hull:
-    def __init__(
-        self, subject: Subject, problem: Problem, options: SearchOptions, budget: Budget
-    ) -> None:
+    def __init__(self, subject: Subject, problem: Problem, options: SearchOptions) -> None:
         assert subject.labelled
-        self._data, self._labelled, self._budget = subject.prepared.bits, subject.labelled, budget
+        self._data, self._labelled = subject.prepared.bits, subject.labelled
+        self._budget = Budget(options)
         self._problem, self._penalty = replace(problem, split_penalty=0), problem.split_penalty
         self._options = replace(options, verbose=False)  # the line is drawn between searches
         self._positive, self._loss = subject.positive, subject.metric_loss
@@ -72,20 +67,9 @@ class _Hull:
         self._settled = math.inf  # a bound on the objective of the other sizes
 
     def solve(self) -> Solution:
-        depth = self._problem.max_depth
-        try:
-            if depth is None or depth > 1:
-                shallower = _START_DEPTH if depth is None else min(depth - 1, _START_DEPTH)
-                self._optimise(replace(self._problem, max_depth=shallower))
-            self._is_start = False
-            self._by_falling_size()
-            status = "optimal"
-        except _Stopped as stop:
-            status = stop.args[0]
-        except KeyboardInterrupt:
-            if not self._searches:
-                raise
-            status = "interrupted"
+        status = Ending(self._budget, self._from_shallower_trees).status
+        if not self._searches:
+            raise KeyboardInterrupt  # nothing else ends the first search without a result
         best = self._best()
         value, bound = self._standing()
         gap = value - bound
@@ -97,6 +81,15 @@ class _Hull:
         details["tolerance"] = gap if status == "optimal" else 0.0
         result = series.total(self._searches, details=details)
         return Solution(best.nodes, series.concluded(result, self._budget, value, bound, status))
+
+    def _from_shallower_trees(self) -> str:
+        depth = self._problem.max_depth
+        if depth is None or depth > 1:
+            shallower = _START_DEPTH if depth is None else min(depth - 1, _START_DEPTH)
+            self._optimise(replace(self._problem, max_depth=shallower))
+        self._is_start = False
+        self._by_falling_size()
+        return "optimal"
 
     def _by_falling_size(self) -> None:
         """The best tree within a limit settles all sizes from that limit down to its own."""
@@ -170,7 +163,7 @@ class _Hull:
         self._budget.record(*self._standing())
         self._budget.work += result.subtrees
         if result.status in _STOPS:
-            raise _Stopped(result.status)
+            raise Stopped(result.status)
         with suppress(OutOfTime):  # a saved search may be finished, and then needs no time
             self._budget.poll()
         return found, bound

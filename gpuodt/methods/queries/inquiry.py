@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gpuodt.backends import choose_backend
 from gpuodt.backends.protocol import BackendError
 from gpuodt.data.bitsets import pack_weighted
+from gpuodt.methods.ending import Stopped
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.binding import bind
 from gpuodt.methods.queries.collectors import Best, Staircase
@@ -46,11 +47,6 @@ _COARSEST_GRAIN = 1e-8  # as a share of the lone leaf's errors
 class Size(NamedTuple):
     depth: int
     leaves: int  # 0 for no limit
-
-
-class _Stopped(Exception):
-    def __init__(self, status: str) -> None:
-        self.status = status
 
 
 class Inquiry:
@@ -106,8 +102,8 @@ class Inquiry:
                 done += 1
         except OutOfTime:
             self.status = "time_limit"
-        except _Stopped as stop:
-            self.status = stop.status
+        except Stopped as stop:
+            self.status = stop.args[0]
         except KeyboardInterrupt:
             self.status, self.interrupted = "interrupted", True
         except OutOfRoom:
@@ -122,11 +118,8 @@ class Inquiry:
             self._driver.abandon()
         if not done and self.status == "time_limit" and self.size.depth > 1:
             self.budget.time_limit = self.budget.seconds() + _GRACE_SECONDS
-            with suppress(OutOfTime, _Stopped, OutOfRoom):
+            with suppress(OutOfTime, Stopped, OutOfRoom):
                 stage(self._within(1))
-
-    def stop(self, status: str) -> NoReturn:
-        raise _Stopped(status)
 
     def offer(self, trees: Trees) -> None:
         if not len(trees.place):

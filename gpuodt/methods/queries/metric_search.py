@@ -74,7 +74,7 @@ class MetricSearch:
         self._left = left
         self._right = np.append(left[1:] - mistakes.whole * mistakes.unit, mistakes.negatives)
         self._boxes = lru_cache(1)(self._boxes_up_to)
-        self._floor = self._least = float(loss(np.zeros(1), np.zeros(1))[0])
+        self._floor = float(loss(np.zeros(1), np.zeros(1))[0])
         self._final: Plane | None = None
         inquiry.best, inquiry.bound = self.best, self._bound
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from gpuodt import constraints as c
 from gpuodt.data.bitsets import MAX_CLASSES
 from gpuodt.data.restriction import BARRED, Restriction, Root
-from gpuodt.data.schema import is_missing
 from gpuodt.data.series import as_text
 from gpuodt.data.table import Table
 from gpuodt.objectives.leaves import Reals
@@ -131,7 +130,7 @@ class Requirements:
             if isinstance(each, c.Fairness) and labelled:
                 self.groups[number] = self._groups(each, table, labelled)
             elif isinstance(each, c.LDiversity):
-                self.values[number], values = _distinct(table, self.column(each.column))
+                self.values[number], values = table.series(self.column(each.column)).distinct()
                 if len(values) >= MAX_CLASSES:
                     raise ValueError(
                         f"{each!r} is on a column of {len(values):,} values; the limit is "
@@ -140,7 +139,7 @@ class Requirements:
 
     def _groups(self, fairness: c.Fairness, table: Table, labelled: Labelled) -> Groups:
         column = self.column(fairness.column)
-        codes, values = _distinct(table, column)
+        codes, values = table.series(column).distinct()
         held = f"column {self.names[column]!r} holds {_some(values)}"
         if fairness.group is None:
             if len(values) != 2:
@@ -193,18 +192,6 @@ class Requirements:
             raise ValueError("A tree has one root, so give one FixedRoot.")
         kinds = np.where(barred, BARRED, named * np.arange(1, len(named) + 1))
         return Restriction(kinds, roots[0] if roots else None)
-
-
-def _distinct(table: Table, column: int) -> tuple[NDArray[np.intp], list[Any]]:
-    """Each row's position among the values that occur, or -1; and those values."""
-    series = table.series(column)
-    present = ~is_missing(series.values) if series.levels is None else series.values >= 0
-    found, inverse = np.unique(series.values[present], return_inverse=True)
-    codes = np.full(len(present), -1)
-    codes[present] = inverse
-    if series.levels is None:
-        return codes, (found.astype(bool) if series.kind == "boolean" else found).tolist()
-    return codes, [series.levels[at] for at in found]
 
 
 def _some(values: list[Any]) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuodt.data.features import Test, without_copies
+from gpuodt.data.features import Test, informative
 from gpuodt.data.labels import Labels
+from gpuodt.data.prepare import read_features
 from gpuodt.data.schema import Condition, Schema
 from gpuodt.data.table import Table
 from gpuodt.data.tallies import Weighing
-from gpuodt.methods.columns import read_features
 from gpuodt.methods.ending import Ending
 from gpuodt.methods.top_down.cuts import TIE, Rows, Scanner
 from gpuodt.methods.top_down.growth import Branch, Growth
@@ -52,7 +52,7 @@ def solve(
     """Weights are positive. Ctrl-C during growth gives the status "interrupted"."""
     weighing = Weighing.of(weights)
     schema, features = read_features(X, table, weighing.copies)
-    features = without_copies(features)
+    features = informative(features)
     minimums = problem.min_leaf, options.min_share
     scanner = Scanner(features, labels.numbers, weighing.weights, options.impurity, *minimums)
     # Growth counts in whole numbers, so that its sums are exact.
