@@ -79,6 +79,10 @@ class Bitsets:
         slots = self.slots[rows]
         return self.columns[column].view(np.uint8)[slots >> 3] >> (slots & 7) & 1 == 1
 
+    def packed_answers(self, slots: NDArray[np.integer]) -> NDArray[np.uint8]:
+        """The answers of some stored rows to every test."""
+        return by_row(self.columns[1:-1]).take(slots, axis=0)
+
     def sources(self, columns: Any) -> NDArray[np.intp]:
         """The caller's numbers for some columns; -1 for column 0."""
         return np.concatenate(([-1], self.source))[columns]
@@ -150,7 +154,7 @@ def pack_weighted(
     """What `pack` makes of the table behind `pack_groups`' `data`. The columns stay as they are."""
     assert data.slots is not None
     copies = None if copies is None or copies.max() == 1 else copies.astype(np.int32)
-    answers, kinds = _rows_of(data, data.slots), np.arange(data.n_tests)
+    answers, kinds = data.packed_answers(data.slots), np.arange(data.n_tests)
     counted = pack(answers, data.n_tests, labels, n_classes, copies, kinds)
     return replace(counted, source=data.source)
 
@@ -160,16 +164,16 @@ def regroup(data: Bitsets) -> tuple[Bitsets, NDArray[np.uint8]]:
     stored = np.flatnonzero(unpack(data.columns[0]))
     segment = data.segment_start.searchsorted(stored // 64, side="right") - 1
     copies = data.segment_weight[segment]
-    grouped = pack_groups(_rows_of(data, stored.repeat(copies)), data.n_tests)
+    grouped = pack_groups(data.packed_answers(stored.repeat(copies)), data.n_tests)
     labels = data.segment_class[segment].repeat(copies).astype(np.uint8)
     return replace(grouped, source=data.source), labels
 
 
-def _rows_of(data: Bitsets, slots: NDArray[np.integer]) -> NDArray[np.uint8]:
-    """The answers of some stored rows, as `pack` takes them."""
-    tests = np.zeros((-(-data.n_tests // 64) * 64 or 64, data.n_words), np.uint64)
-    tests[: data.n_tests] = data.columns[1:-1]
-    return _transpose(tests).take(slots, axis=0).view(np.uint8)
+def by_row(columns: NDArray[np.uint64]) -> NDArray[np.uint8]:
+    """From [tests, words] to the answers of each bit's row, as `pack` takes them."""
+    tests = np.zeros((-(-len(columns) // 64) * 64 or 64, columns.shape[1]), np.uint64)
+    tests[: len(columns)] = columns
+    return _transpose(tests).view(np.uint8)
 
 
 def _assemble(

@@ -12,8 +12,6 @@ from gpuodt.data.conforming import read_rows
 from gpuodt.data.table import Table, is_sparse, take_rows
 from gpuodt.estimators.fitting.inputs import check_values, read_weights
 from gpuodt.estimators.fitting.optimal import OptimalTree
-from gpuodt.estimators.fitting.parameters import Settings
-from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
 from gpuodt.estimators.tasks.task import Members, Task
 from gpuodt.objectives.squared import SquaredError
 from gpuodt.objectives.sums import MAX_INPUTS
@@ -53,10 +51,8 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         """Search for the optimal tree, as `OptimalTreeClassifier.fit` does. `y` is ignored."""
         return self._fit(X, None, sample_weight)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
-        X, table = open_rows(X)
-        task = _ClusterTask(X, table, read_weights(sample_weight, table.shape[0]))
-        return prepare_task(X, table, task, settings)
+    def _task(self, X: Any, table: Table, y: Any, sample_weight: Any) -> Task:
+        return _ClusterTask(X, table, read_weights(sample_weight, table.shape[0]))
 
     def _adopt(self, tree: Tree, result: Result) -> None:
         super()._adopt(tree, result)
@@ -118,7 +114,7 @@ class _ClusterTask(Task):
         return np.where(known, values, self.mean(values[:, None], np.flatnonzero(known)))
 
     def outcome(self, members: Members, solution: Solution) -> Clusters:
-        centres, losses = self.spread(self._points, members)
+        centres, losses = self.means(self._points, members), self.losses(members)
         # Numbered by their least points, which the tests and the order of the rows do not change.
         leaves = np.flatnonzero(solution.nodes.test < 0).tolist()
         leaves.sort(key=lambda leaf: self._least_point(members[leaf]))

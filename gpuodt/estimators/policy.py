@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data.table import Table
 from gpuodt.estimators.fitting.inputs import column_names, read_columns, read_weights
 from gpuodt.estimators.fitting.optimal import OptimalTree
-from gpuodt.estimators.fitting.parameters import Settings
-from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
 from gpuodt.estimators.frontier import SizeFrontier
 from gpuodt.estimators.tasks.task import Members, Task, cheapest
 from gpuodt.objectives.rewards import Rewards
@@ -62,12 +61,10 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         """The optimal tree of each size; see `OptimalTreeClassifier.size_frontier`."""
         return super().size_frontier(X, rewards, sample_weight)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
-        X, table = open_rows(X)
+    def _task(self, X: Any, table: Table, y: Any, sample_weight: Any) -> Task:
         rewards, names = _read_rewards(y, table.shape[0])
         actions = np.arange(rewards.shape[1]) if names is None else _as_labels(names)
-        task = _PolicyTask(rewards, actions, read_weights(sample_weight, table.shape[0]))
-        return prepare_task(X, table, task, settings)
+        return _PolicyTask(rewards, actions, read_weights(sample_weight, table.shape[0]))
 
     def _adopt(self, tree: Tree, result: Result) -> None:
         assert isinstance(tree.outcome, Actions)
@@ -137,7 +134,7 @@ class _PolicyTask(Task):
         self.objective = Rewards(self._rewards, self.weights)
 
     def outcome(self, members: Members, solution: Solution) -> Actions:
-        means = np.array([self.mean(self._rewards, rows) for rows in members])
+        means = self.means(self._rewards, members)
         # Regrets lose no digits to what a row earns under every action.
         regrets = self.objective.regrets()
         sums = [regrets.take(rows, axis=1).sum(axis=1) for rows in members]

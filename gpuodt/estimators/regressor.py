@@ -7,12 +7,10 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from gpuodt.data.table import on_host
+from gpuodt.data.table import Table, on_host
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.inputs import column_names, read_columns, read_weights
 from gpuodt.estimators.fitting.optimal import OptimalTree
-from gpuodt.estimators.fitting.parameters import Settings
-from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
 from gpuodt.estimators.tasks.own import Own, read_objective
 from gpuodt.estimators.tasks.regression import AbsoluteTask, OwnValueTask, SquaredTask, ValueTask
 from gpuodt.search.result import Result
@@ -67,19 +65,15 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         """
         return self._fit(X, y, sample_weight)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
+    def _task(self, X: Any, table: Table, y: Any, sample_weight: Any) -> ValueTask:
         objective = read_objective(self.objective, OBJECTIVES)
-        X, table = open_rows(X)
         values = read_columns(y, table.shape[0], "y")
         weights = read_weights(sample_weight, table.shape[0])
         names = column_names(y) or range(values.shape[1])
         names = [name if isinstance(name, str) else f"y{name}" for name in names]
-        task: ValueTask
         if isinstance(objective, Own):
-            task = OwnValueTask(values, names, weights, objective)
-        else:
-            task = _TASKS[objective](values, names, weights)
-        return prepare_task(X, table, task, settings)
+            return OwnValueTask(values, names, weights, objective)
+        return _TASKS[objective](values, names, weights)
 
     def _adopt(self, tree: Tree, result: Result) -> None:
         super()._adopt(tree, result)

@@ -7,10 +7,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data.table import Table
 from gpuodt.estimators.fitting.inputs import read_weights
 from gpuodt.estimators.fitting.optimal import OptimalTree
-from gpuodt.estimators.fitting.parameters import Settings
-from gpuodt.estimators.fitting.training import Training, open_rows, prepare_task
 from gpuodt.estimators.tasks.lifetimes import (
     StepFunction,
     concordance,
@@ -57,11 +56,9 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         """
         return self._fit(X, y, sample_weight)
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
-        X, table = open_rows(X)
+    def _task(self, X: Any, table: Table, y: Any, sample_weight: Any) -> Task:
         events, times = read_lifetimes(y, table.shape[0])
-        task = _SurvivalTask(events, times, read_weights(sample_weight, table.shape[0]))
-        return prepare_task(X, table, task, settings)
+        return _SurvivalTask(events, times, read_weights(sample_weight, table.shape[0]))
 
     def _adopt(self, tree: Tree, result: Result) -> None:
         assert isinstance(tree.outcome, Risks)

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from gpuodt import search
 from gpuodt.data.ranks import Ranks
+from gpuodt.data.table import Table
 from gpuodt.estimators.fitting.client import SharesClient
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn_if_unproven
 from gpuodt.estimators.fitting.features import has_constraints
 from gpuodt.estimators.fitting.fitted import TreeEstimator
 from gpuodt.estimators.fitting.parameters import Settings, read_settings
-from gpuodt.estimators.fitting.training import NoTree, Training, open_rows
+from gpuodt.estimators.fitting.training import NoTree, Training, open_rows, prepare_task
 from gpuodt.estimators.frontier import SizeFrontier, warn_of_sizes
+from gpuodt.estimators.tasks.task import Task
 from gpuodt.search.capabilities import Feature
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution
@@ -73,7 +75,7 @@ class SearchEstimator(SharesClient, TreeEstimator):
 
 @with_parameters
 class OptimalTree(SearchEstimator):
-    """A subclass says how its targets become a `Training`, and inherits the search."""
+    """A subclass says how its targets become a `Task`, and inherits the search."""
 
     _: KW_ONLY
     checkpoint: str | os.PathLike[str] | None = None
@@ -81,8 +83,12 @@ class OptimalTree(SearchEstimator):
     _objective_parameters: ClassVar[tuple[str, ...]] = ()
     _memory = cast("_Memory | None", None)  # an annotation would make it a parameter for mypy
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
+    def _task(self, X: Any, table: Table, y: Any, sample_weight: Any) -> Task:
         raise NotImplementedError
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> Training:
+        X, table = open_rows(X)
+        return prepare_task(X, table, self._task(X, table, y, sample_weight), settings)
 
     def _asks_a_query(self) -> bool:
         return has_constraints(self)

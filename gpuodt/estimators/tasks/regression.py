@@ -31,7 +31,7 @@ class SquaredTask(ValueTask):
         self.objective = SquaredError(self.y, self.weights)
 
     def outcome(self, members: Members, solution: Solution) -> Values:
-        means, losses = self.spread(self.y, members)
+        means, losses = self.means(self.y, members), self.losses(members)
         return Values(*self.sizes(members), means, self.names, losses, "squared_error")
 
 
@@ -48,8 +48,9 @@ class AbsoluteTask(ValueTask):
     def outcome(self, members: Members, solution: Solution) -> Values:
         weights = np.ones(len(self.y)) if self.weights is None else rescale(self.weights).values
         medians = np.array([[_median(self.y[rows, 0], weights[rows])] for rows in members])
-        losses = np.array([self.objective.cost(rows) for rows in members])
-        return Values(*self.sizes(members), medians, self.names, losses, "absolute_error")
+        return Values(
+            *self.sizes(members), medians, self.names, self.losses(members), "absolute_error"
+        )
 
 
 def _median(values: Reals, weights: Reals) -> float:
@@ -68,7 +69,7 @@ class OwnValueTask(ValueTask):
         self.objective = on_rows(own, self.kept, len(y)).bind(given, self.weights, guide)
 
     def outcome(self, members: Members, solution: Solution) -> Values:
-        losses = np.array([self.objective.cost(rows) for rows in members])
+        losses = self.losses(members)
         values = [np.empty(0)] * len(members)
         for node in reversed(range(len(members))):
             if losses[node] < np.inf:

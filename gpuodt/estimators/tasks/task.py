@@ -64,17 +64,12 @@ class Task(ABC):
         offsets = np.multiply(taken - origin[:, None], weights, order="C")
         return origin + offsets.sum(axis=1) / weights.sum()
 
-    def spread(
-        self, values: NDArray[np.float64], members: Members
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Each node's mean, and its weighted sum of squared distances from that."""
-        means = np.array([self.mean(values, rows) for rows in members])
-        losses = []
-        for rows, mean in zip(members, means, strict=True):
-            offsets = values.take(rows, axis=0) - mean
-            weighted = offsets if self.weights is None else offsets * self.weights[rows, None]
-            losses.append(np.vdot(weighted, offsets))
-        return means, np.array(losses)
+    def means(self, values: NDArray[np.float64], members: Members) -> NDArray[np.float64]:
+        return np.array([self.mean(values, rows) for rows in members])
+
+    def losses(self, members: Members) -> NDArray[np.float64]:
+        """What each node would cost as a leaf."""
+        return np.array([self.objective.cost(rows) for rows in members])
 
 
 def cheapest(costs: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.bitsets import Bitsets, pack
+from gpuodt.data.bitsets import Bitsets, by_row, pack
 from gpuodt.data.features import Test
 from gpuodt.methods.column_generation.candidates import Path, ancestors
 from gpuodt.methods.column_generation.training import Splits, Training
@@ -41,17 +41,17 @@ class Problem:
         if preprocess:
             relevant, useful = self._reach()
             # An answer at a node that a row cannot reach decides nothing, so it is made "no".
-            masked = _by_row(self.left & relevant, self.n_rows)
+            masked = by_row(self.left & relevant)[: self.n_rows]
             keys = masked[useful].view(f"V{masked.shape[1]}").ravel()
             first = np.sort(np.unique(keys, return_index=True)[1])
             points = masked[useful][first]
             if self.n_rows >= MERGE_FROM:
                 counted = self.left & relevant
         else:
-            points = _by_row(self.left, self.n_rows)
+            points = by_row(self.left)[: self.n_rows]
         self.points = points  # [points, bytes]: the rows that may become beta rows
         labels = data.labels.numbers
-        bits = pack(_by_row(counted, self.n_rows), len(self.tests), labels, self.n_classes)
+        bits = pack(by_row(counted)[: self.n_rows], len(self.tests), labels, self.n_classes)
         self.rows = _literal_columns(bits, counted, self.n_rows)  # [literals, words]
         self.segments = bits.segment_start, bits.segment_class, bits.segment_weight
 
@@ -120,14 +120,6 @@ def as_bits(marks: NDArray[np.bool_]) -> NDArray[np.uint64]:
 
 def from_bits(bits: NDArray[np.generic], count: int) -> NDArray[np.bool_]:
     return np.unpackbits(bits.view(np.uint8), -1, count, "little").view(np.bool_)
-
-
-def _by_row(left: NDArray[np.uint64], n_rows: int) -> NDArray[np.uint8]:
-    """[rows, bytes], as `pack` takes answers."""
-    packed = np.zeros((-(-len(left) // 8), n_rows), np.uint8)
-    for test, column in enumerate(left):
-        packed[test // 8] |= from_bits(column, n_rows).view(np.uint8) << np.uint8(test % 8)
-    return np.ascontiguousarray(packed.T)
 
 
 def _literal_columns(bits: Bitsets, left: NDArray[np.uint64], n_rows: int) -> NDArray[np.uint64]:

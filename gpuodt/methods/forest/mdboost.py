@@ -28,16 +28,12 @@ _ENTERS = 1e-9  # the reduced cost at which a tree of no weight is offered to th
 _ITERATIONS_PER_TREE = 50  # an active-set method can cycle
 
 
-def import_solver() -> Any:
-    return solver_module("highspy", 'OptimalForestClassifier(method="mdboost")')
-
-
 class MeanVariance:
     """Implements `Master`."""
 
     def __init__(self, sample: Sample, regularization: float) -> None:
         self._sample, self._regularization = sample, regularization
-        self._highspy = import_solver()
+        self._highspy = solver_module("highspy", 'OptimalForestClassifier(method="mdboost")')
         self._highs = open_highs(self._highspy)
         self._shares = sample.spread(sample.shares)
         self._ballots: list[Ballot] = []

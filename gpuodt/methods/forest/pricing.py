@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt import search
-from gpuodt.data.bitsets import Bitsets, pack_groups, unpack
+from gpuodt.data.bitsets import Bitsets, pack_groups
 from gpuodt.data.ranks import Ranks
 from gpuodt.methods.forest.sample import Ballot, Reals, Sample
 from gpuodt.objectives.min_weight import with_min_weight
@@ -45,10 +45,7 @@ class Pricing:
         self._bits, self._sample, self._problem = bits, sample, problem
         self._min_weight, slots = min_weight, bits.slots[sample.rows]
         self._by_sample = replace(bits, slots=slots, n_rows=len(sample))  # routes the sample's rows
-        self._answers = np.zeros((len(sample), -(-bits.n_tests // 8)), np.uint8)
-        for byte in range(self._answers.shape[1]):
-            eight = unpack(bits.columns[1:-1][8 * byte : 8 * byte + 8])
-            self._answers[:, byte] = np.packbits(eight, axis=0, bitorder="little")[0, slots]
+        self._answers = bits.packed_answers(slots)
 
     def price(self, duals: Reals, options: SearchOptions) -> Priced:
         """On Ctrl-C in the search, the result's status says so."""

@@ -203,7 +203,7 @@ def _front(
 def _answer(inquiry: Inquiry, trees: list[Found], tolerance: float) -> Answer:
     if not trees:
         named = inquiry.subject.requirements.describe()
-        if inquiry.interrupted:
+        if inquiry.status == "interrupted":
             raise KeyboardInterrupt
         if inquiry.status == "optimal":
             raise infeasible(named)
@@ -213,7 +213,8 @@ def _answer(inquiry: Inquiry, trees: list[Found], tolerance: float) -> Answer:
             f"There may be one. {cause.get(inquiry.status, 'Try another back end')}, or ask less."
         )
     result = inquiry.result(trees[0].value, {"tolerance": tolerance} if tolerance else {})
-    return Answer(trees, result, inquiry.interrupted, inquiry.rules.free_labels, inquiry.rounded)
+    interrupted = inquiry.status == "interrupted"
+    return Answer(trees, result, interrupted, inquiry.rules.free_labels, inquiry.rounded)
 
 
 def infeasible(named: str) -> InfeasibleError:

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from scipy.optimize import linprog
 from gpuodt.methods.ending import Stopped
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.inquiry import Inquiry, Size
-from gpuodt.methods.queries.listing import Listing
+from gpuodt.methods.queries.listing import Listener, Listing
 from gpuodt.methods.queries.trees import Keep, Trees
 from gpuodt.objectives.leaves import Reals
 
@@ -34,14 +33,6 @@ _LIGHT_WORK = 30_000  # subtrees: after a listing of fewer, the window grows fas
 class Linear(NamedTuple):
     row_costs: Reals | None  # [label, row]; None for the subject's objective and split penalty
     penalties: Reals  # for a unit of each term's amount
-
-
-@dataclass
-class Hearing:
-    """A `Listener` made of two functions."""
-
-    budget: Callable[[], float]
-    hear: Callable[[Trees], None]
 
 
 class Explorer:
@@ -110,7 +101,7 @@ class Explorer:
             return -math.inf if level <= self.certified else (level + shift) / worth
 
         try:
-            listing.run(*self._size, keep, Hearing(budget, self._inquiry.offer))
+            listing.run(*self._size, keep, Listener(budget, self._inquiry.offer))
         finally:
             settled = listing.settled * worth - shift
             self.certified = max(self.certified, min(level, settled))
@@ -136,7 +127,7 @@ class Explorer:
         if size.depth > SWEPT and self._inquiry.rules.kernels_suffice:
             best += self._searched(listing, size, multipliers, 1.0)
         else:
-            listing.run(*size, Keep(cheapest=1), Hearing(budget, hear))
+            listing.run(*size, Keep(cheapest=1), Listener(budget, hear))
         if best:
             value = offset + worth * float(best[0].cost[0])
             amounts = best[0].measures[0, listing.meter.terms]

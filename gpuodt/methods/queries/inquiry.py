@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpuodt.backends import choose_backend
 from gpuodt.backends.protocol import BackendError
 from gpuodt.data.bitsets import pack_weighted
-from gpuodt.methods.ending import Stopped
+from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.binding import bind
 from gpuodt.methods.queries.collectors import Best, Staircase
@@ -89,23 +89,22 @@ class Inquiry:
         self.collectors: list[Best | Staircase] = []
         self.best: Best | None = None  # for the history and the progress line
         self.bound: Callable[[], float] = lambda: -math.inf
-        self.status, self.interrupted = "optimal", False
+        self.status = "optimal"
         budget.standing = self._standing
         self._subtrees, self._backend = 0, self._driver.space.backend
 
     def run(self, stage: Callable[[Size], None]) -> None:
         """Answer the query for some shallower trees, and then for all. This sets `status`."""
-        done = 0
-        try:
+        done: list[Size] = []
+
+        def every_stage() -> str:
             for size in self._stages():
                 stage(size)
-                done += 1
-        except OutOfTime:
-            self.status = "time_limit"
-        except Stopped as stop:
-            self.status = stop.args[0]
-        except KeyboardInterrupt:
-            self.status, self.interrupted = "interrupted", True
+                done.append(size)
+            return "optimal"
+
+        try:
+            self.status = Ending(self.budget, every_stage).status
         except OutOfRoom:
             self.status = "heuristic"
             message = "The search ran out of memory_limit before its proof, and keeps what it has."
@@ -114,7 +113,6 @@ class Inquiry:
             self.status = "error"
             warnings.warn(f"{error} The best tree so far is kept.", RuntimeWarning, stacklevel=2)
         finally:
-            self.budget.close()
             self._driver.abandon()
         if not done and self.status == "time_limit" and self.size.depth > 1:
             self.budget.time_limit = self.budget.seconds() + _GRACE_SECONDS

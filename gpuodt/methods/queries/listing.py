@@ -9,8 +9,8 @@ of them, so that no tree is listed twice.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,12 +32,9 @@ class OutOfRoom(Exception):
     """More subtrees fit the budget than the memory."""
 
 
-class Listener(Protocol):
-    def budget(self) -> float:
-        """It may fall as the listing goes on."""
-
-    def hear(self, trees: Trees) -> None:
-        """Whole trees."""
+class Listener(NamedTuple):
+    budget: Callable[[], float]  # it may fall as the listing goes on
+    hear: Callable[[Trees], None]  # takes whole trees
 
 
 class _Branches(NamedTuple):
