@@ -50,7 +50,7 @@ def answers(model, X):
     """For each node and candidate, the rows that go left."""
     schema = model.tree_.schema
     values = read_rows(schema, X, range(len(schema.columns))).values
-    lists = [map(Condition.from_dict, each) for each in model.result_.candidates]
+    lists = [[Condition(**fields) for fields in each] for each in model.result_.candidates]
     return [[each.holds(values[each.column]) for each in conditions] for conditions in lists]
 
 
