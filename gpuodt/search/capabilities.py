@@ -205,7 +205,8 @@ def of_loss(loss: Loss) -> list[Feature]:
     kind, choices = LEAST_SUM, loss.channels
     if isinstance(loss, Sums):
         kind, choices = loss.leaf.kind, loss.channels - loss.first_input + 1
-    return [_OF_KERNEL[kind], *[Feature.MANY_CHOICES] * (kind == LEAST_SUM and choices != 2)]
+    has_many = kind == LEAST_SUM and choices != 2
+    return [_OF_KERNEL[kind], Feature.MANY_CHOICES] if has_many else [_OF_KERNEL[kind]]
 
 
 def _capital(words: str) -> str:

@@ -102,7 +102,7 @@ def test_relaxation_spares_most_exact_sweeps(monkeypatch):
 def test_each_bound_saves_work(name):
     def subtrees(off):
         options = SearchOptions("dfs", backend="cpu", n_jobs=1, bounds_off=off)
-        problems = (hard_problem(seed, [5, 6], n_tests=(9, 12)) for seed in range(8))
+        problems = (hard_problem(seed, [5, 6], n_tests=(9, 12)) for seed in range(16))
         return sum(solve(bitsets(X, y), p, options).result.subtrees for X, y, p in problems)
 
     assert subtrees({name}) > subtrees(set())

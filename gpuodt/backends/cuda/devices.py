@@ -8,6 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -75,12 +76,12 @@ class Device:
             lane = self._idle[urgent].pop()
         except IndexError:
             lane = Lane(self._driver.stream(self.card.number, urgent), self.card)
-        with lane.stream.activate():
+        with ExitStack() as after, lane.stream.activate():
             try:
                 return work(lane)
             finally:
                 lane.drain()
-                self._idle[urgent].append(lane)
+                after.callback(self._idle[urgent].append, lane)  # once this thread has left it
 
     def _run_on_own_thread(self, work: Callable[[Lane], T], urgent: bool) -> T:
         """The caller keeps its current device, and to switch back would open a context there."""
