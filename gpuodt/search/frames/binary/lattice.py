@@ -183,7 +183,8 @@ class Filled:
         optimum, level, levels = self.cost(self.root_cell, depth), {root.itemset: self.root_cell}, 0
         while level:
             stop.check()
-            if not self._price:  # then even a split that gains nothing is among the best
+            # Free splits may gain nothing, and a tree that ties with the leaf may be too deep.
+            if not self._price or not levels:
                 errors = dict(zip(level, space.leaf_errors(list(level)), strict=True))
                 level = {
                     itemset: cell
