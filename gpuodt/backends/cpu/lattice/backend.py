@@ -44,7 +44,7 @@ def fill(job: Fill, stop: Stop) -> NDArray[Any]:
 
 def fill_seconds(lattice: Lattice) -> float:
     vectors = _padded(lattice) * lattice.cost_type.itemsize / FLAVOUR.vector_bytes
-    scoring = {None: 0.0, POISSON: 1e-8}.get(lattice.leaf and lattice.leaf.kind, 2e-9)
+    scoring = 0.0 if lattice.leaf is None else 1e-8 if lattice.leaf.kind == POISSON else 2e-9
     a_line = 1e-8 + vectors * (scoring + 1.5e-9 * lattice.channels)
     a_layer = vectors * (1e-8 + 1.5e-9 * lattice.line_splits) + 5e-10 * lattice.axes[-1].n_splits
     return 2e-4 + 3e-9 * lattice.n_sums + lattice.n_lines * a_line + lattice.n_layers * a_layer

@@ -191,7 +191,7 @@ class Filled:
                     for itemset, cell in level.items()
                     if self.cost(cell, depth - levels) < space.prices.cost(errors[itemset], 0)
                 }
-            below = {}
+            below: dict[Itemset, int] = {}
             for itemset, cell in level.items():
                 if splits := self.best_splits(cell, depth - levels):
                     test = tree[itemset[len(root.itemset) :]] = min(splits)
