@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -157,25 +157,29 @@ class Filled:
         self.entry = self._some_tree(space, stop)
 
     def cost(self, cell: int, depth: int) -> int:
-        if self._starts is not None:
-            line, cell = divmod(cell, self._width)
-            cell += (self._starts[line] + depth) * self._width
-        return int(self._costs[cell]) - self._price
+        return self._reader(depth)(cell) - self._price
 
     def best_splits(self, cell: int, depth: int) -> dict[int, tuple[int, int]]:
         """The tests that head an optimal tree, with the cells for "no" and "yes"."""
         found: dict[int, tuple[int, int]] = {}
         if depth == 0:
             return found
-        cost, both = self.cost, self.cost(cell, depth) - self._price
+        best, below = self._reader(depth)(cell), self._reader(depth - 1)
         for moves, stride in self._axes:
             state = cell // stride % len(moves)
             base = cell - state * stride
             for test, (no, yes) in moves[state].items():
                 no, yes = base + no * stride, base + yes * stride
-                if cost(no, depth - 1) + cost(yes, depth - 1) == both:
+                if below(no) + below(yes) == best:
                     found[test] = no, yes
         return found
+
+    def _reader(self, depth: int) -> Callable[[int], int]:
+        """From a cell to its cost as the kernels count it, with one more price."""
+        costs, starts, width = self._costs, self._starts, self._width
+        if starts is None:
+            return costs.__getitem__
+        return lambda cell: costs[(starts[cell // width] + depth) * width + cell % width]
 
     def _some_tree(self, space: Space, stop: Stop) -> Entry:
         root, tree = self.node.cover, {}
