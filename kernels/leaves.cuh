@@ -6,8 +6,11 @@
 #include "sums.cuh"
 
 // A tree's score lies well within the bias, so a sum with a negated ILLEGAL_TICKS stays below it.
-constexpr i64 SCORE_BIAS = 1ll << 54;
+[[maybe_unused]] constexpr i64 SCORE_BIAS = 1ll << 54;
 [[maybe_unused]] constexpr i64 ILLEGAL_TICKS = 1ll << 56;
+
+// The channels of ranked rows and of a lattice.
+enum { BASE_CHANNEL, ROWS_CHANNEL, FIRST_INPUT };
 
 struct Leaf {
   double unit;

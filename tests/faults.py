@@ -42,6 +42,13 @@ FAULTS = {
             "self.lower[0] + self.lower[1]",
         ),
     },
+    ("backends/cpu/lattice/leaves.py", "search/test_lattice.py"): {
+        "a line that one split improves is skipped": ("2 * pricing.split <", "3 * pricing.split <"),
+    },
+    ("search/frames/binary/lattice.py", "search/test_lattice.py"): {
+        "two illegal cells overflow": ("max(2 * illegal,", "max(illegal,"),
+        "the lattice's ties spend nothing": ("limit - branch.rank) < 0", "limit) < 0"),
+    },
     ("search/node.py", "search/test_bounds.py search/test_search.py"): {
         "the last share is lost": ("most, most + 1)", "most, max(most, self.leaves - most + 1))"),
         "the key lacks the depth": ("pack(self.depth,", "pack(0,"),

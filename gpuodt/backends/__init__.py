@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from importlib import import_module
 from math import comb, sqrt
-from typing import Any, overload
+from typing import overload
 
 from gpuodt.backends.cuts.table import Table
-from gpuodt.backends.lattice import Lattice
 from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
 from gpuodt.backends.protocol import AnyBackend, BackendError, BitsetBackend, CutBackend
 from gpuodt.data.bitsets import Bitsets
@@ -151,10 +149,3 @@ def _warn_once(message: str) -> None:
     if message not in _warned:
         _warned.add(message)
         warnings.warn(message, RuntimeWarning, stacklevel=3)
-
-
-def lattice_kernels(backend: AnyBackend, lattice: Lattice) -> Any:
-    """The module that fills a lattice for this back end."""
-    if backend.name == "numpy" or (lattice.leaf and lattice.leaf.kind == IN_PYTHON):
-        return import_module("gpuodt.backends.numpy.lattice")
-    return import_module("gpuodt.backends.cpu.lattice.backend")

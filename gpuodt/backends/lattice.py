@@ -135,6 +135,11 @@ class Lattice:
         )
 
 
+class Effort(NamedTuple):
+    seconds: float  # roughly
+    nbytes: int  # at most, on the host
+
+
 class Fill(NamedTuple):
     """A lattice with its rows and prices."""
 

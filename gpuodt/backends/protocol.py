@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.lattice import Effort, Fill, Lattice
 from gpuodt.objectives.prices import ILLEGAL as ILLEGAL
 from gpuodt.objectives.prices import ILLEGAL_TICKS as ILLEGAL_TICKS
 
@@ -193,8 +194,16 @@ class Backend(Protocol[Covers, Found_co, Job_contra, Answer_co]):
         """Let go of buffers and device memory."""
 
 
-# It surveys a batch of itemsets, whose covers may be empty.
-BitsetBackend: TypeAlias = Backend[[NDArray[np.int32]], Survey, Sweep, Subtrees]
+class BitsetBackend(Backend[[NDArray[np.int32]], Survey, Sweep, Subtrees], Protocol):
+    """It surveys a batch of itemsets, whose covers may be empty."""
+
+    def fill(self, job: Fill, stop: Stop) -> NDArray[Any]:
+        """The optimum of every cell of a lattice. Raises `Cancelled` soon after `stop` is set."""
+
+    def fill_effort(self, lattice: Lattice) -> Effort | None:
+        """None if the device has no room for it."""
+
+
 # It surveys one cover, given as a mask of rows and a minimum leaf size. See `Table.survey`.
 CutBackend: TypeAlias = Backend[[NDArray[np.bool_], int], CutSurvey, CutSweep, Roots]
 # For code that passes jobs and answers along without reading them.

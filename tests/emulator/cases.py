@@ -16,6 +16,7 @@ from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.signatures import KERNELS
 from tests.emulator import emulated, to_device
 from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
+from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
 from tests.emulator.sums_cases import SUMS_CASES, check_sums_case
 from tests.support.contract import check_backend
 
@@ -88,6 +89,9 @@ def check_all():
     for name in CUTS_CASES:
         print(name, flush=True)
         check_cuts_case(name, seed=1)
+    for name in LATTICE_CASES:
+        print(name, flush=True)
+        check_lattice_case(name)
 
 
 def main():

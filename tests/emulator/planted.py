@@ -49,6 +49,11 @@ BUGS = {
     "a cut between tiles lost": ("cuts.cu", " || (cut_pending && !rows)", ""),
     "segments start from zero": ("cuts.cu", "*sums = total, total", "*sums = 0, total"),
     "minimum leaf size of cuts off by one": ("cuts.cu", "fewer >= min_leaf", "fewer > min_leaf"),
+    "no barrier between heights": (
+        "lattice.cu",
+        "__syncwarp();  // the cells up to this height are done",
+        "",
+    ),
     "a fused multiply-add": (
         "leaves.cuh",
         "__dadd_rn(squares, __dmul_rn((double)sum, (double)sum))",

@@ -18,6 +18,8 @@ from gpuodt.search.frames.binary.strategies import needful_passes
 from gpuodt.search.incumbent import Incumbent
 from gpuodt.search.node import UNLIMITED, extend
 from gpuodt.search.solver import open_driver
+from tests.emulator import emulated
+from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
 from tests.support import naive
 from tests.support.objectives import IN_KERNELS, packed, twins
 from tests.support.problems import bitsets, random_table
@@ -131,6 +133,20 @@ def test_sums(backend, kind):
         best = naive.least_cost(X, cost, depth, min_leaf, penalty)
         found = sum(map(cost, leaves)) + penalty * (len(leaves) - 1)
         assert found == pytest.approx(best, abs=1e-9 * (1 + abs(cost(np.arange(len(X))))))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", LATTICE_CASES)
+def test_every_cell_is_the_same_as_in_numpy(backend, name):
+    check_lattice_case(name, backend)
+
+
+def test_a_device_without_room_declines():
+    X, y = columns_table(np.random.default_rng(0), 200, 8, 2)
+    with emulated(), opened(bitsets(X, y), Problem(None), "cuda") as (driver, root):
+        assert lattice.lay_out(driver.space, root, ROOM)
+        driver.space.backend._residents[0].budget = 1000
+        assert lattice.lay_out(driver.space, root, ROOM) is None
 
 
 def test_a_loss_of_rows_has_no_lattice():

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gpuodt.backends.cpu import covers
 from gpuodt.backends.cpu.counting import PER_BYTE, TILE_ROWS
+from gpuodt.backends.cpu.lattice.backend import effort, fill
 from gpuodt.backends.cpu.sums.counting import TILE_ROWS as SUMS_TILE_ROWS
 from gpuodt.backends.cpu.sums.selection import Scoring
 from gpuodt.backends.cpu.sums.survey import LANES, survey
@@ -28,6 +29,7 @@ from gpuodt.backends.cpu.sweep import (
 )
 from gpuodt.backends.cpu.target import FLAVOUR
 from gpuodt.backends.cpu.threads import Chores, thread_count
+from gpuodt.backends.lattice import Effort, Fill, Lattice
 from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop, Subtrees, Survey, Sweep
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
@@ -89,6 +91,12 @@ class CpuBackend:
         stored = n_rows * self._bitsets.n_stored / self._bitsets.n_rows
         selecting = (4e-8 + n_tests * 5e-10) * (2 * self._channels if self._by_class else 1)
         return selecting + (n_tests + 16) * stored * 3e-13
+
+    def fill(self, job: Fill, stop: Stop) -> NDArray[Any]:
+        return fill(job, stop)
+
+    def fill_effort(self, lattice: Lattice) -> Effort | None:
+        return effort(lattice)
 
     def close(self) -> None:
         if self._pool:

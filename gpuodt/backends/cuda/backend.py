@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from gpuodt.backends.cuda import devices as gpus
 from gpuodt.backends.cuda.counting import Counter
+from gpuodt.backends.cuda.lane import FETCH_BYTES_PER_SECOND
+from gpuodt.backends.cuda.lattice import effort, fill
 from gpuodt.backends.cuda.plan import Planner, Tuning
 from gpuodt.backends.cuda.resident import Replicas, Resident
 from gpuodt.backends.cuda.survey import survey
 from gpuodt.backends.cuda.sweep import sweep
+from gpuodt.backends.lattice import Effort, Fill, Lattice
 from gpuodt.backends.protocol import Stop, Subtrees, Survey, Sweep
 from gpuodt.data.bitsets import Bitsets
-
-_FETCH_BYTES_PER_SECOND = 3e9  # from the device into a fresh array
 
 
 class CudaBackend:
@@ -56,8 +57,15 @@ class CudaBackend:
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
         # A parent's n^3 / 6 triples bring back 4 n^2 cells.
-        fetch = 24 * self._planner.cell_bytes / max(n_tests, 1) / _FETCH_BYTES_PER_SECOND
+        fetch = 24 * self._planner.cell_bytes / max(n_tests, 1) / FETCH_BYTES_PER_SECOND
         return fetch + self._planner.row_seconds(n_tests, int(n_rows * self._stored_share))
+
+    def fill(self, job: Fill, stop: Stop) -> NDArray[Any]:
+        with self._residents.for_sweep(stop) as resident:
+            return fill(resident, job, stop)
+
+    def fill_effort(self, lattice: Lattice) -> Effort | None:
+        return effort(self._residents[0], lattice)
 
     def close(self) -> None:
         self._residents.close()

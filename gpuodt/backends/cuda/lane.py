@@ -12,6 +12,7 @@ from gpuodt.backends.cuda.signatures import KERNELS, encode
 
 MAX_GRID_YZ = 65535
 STAGING_BYTES = 16 << 20
+FETCH_BYTES_PER_SECOND = 3e9  # from the device into a fresh array
 
 
 def ceil_div(count: int, size: int) -> int:

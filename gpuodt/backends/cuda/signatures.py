@@ -82,6 +82,9 @@ Matrix: Any = _struct("Matrix")
 Ranked: Any = _struct("Ranked")
 Sorted: Any = _struct("Sorted")
 Groups: Any = _struct("Groups")
+Axes: Any = _struct("Axes")
+Cells: Any = _struct("Cells")
+Pricing: Any = _struct("Pricing")
 
 
 @cache

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.lattice import Effort, Fill, Lattice
+from gpuodt.backends.numpy.lattice import effort, fill
 from gpuodt.backends.numpy.products import CountedParent, SummedParent
 from gpuodt.backends.numpy.sweep import Parent, sweep_parent
 from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop, Subtrees, Survey, Sweep
@@ -66,6 +68,12 @@ class NumpyBackend:
         stored = n_rows * self._data.n_stored / self._data.n_rows
         channels = self._data.n_classes - (self._min_leaf == 1)
         return 2e-5 / n_tests + n_tests * (1e-8 * channels + 1e-11 * stored)
+
+    def fill(self, job: Fill, stop: Stop) -> NDArray[Any]:
+        return fill(job, stop)
+
+    def fill_effort(self, lattice: Lattice) -> Effort | None:
+        return effort(lattice)
 
     def close(self) -> None:
         """There is nothing to release."""

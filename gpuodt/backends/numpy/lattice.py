@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.lattice import BASE, FIRST_INPUT, ROWS, Fill, Lattice
+from gpuodt.backends.lattice import BASE, FIRST_INPUT, ROWS, Effort, Fill, Lattice
 from gpuodt.backends.protocol import Stop
 from gpuodt.objectives.leaves import Reals
 
@@ -41,23 +41,17 @@ def fill(job: Fill, stop: Stop) -> NDArray[Any]:
     return costs
 
 
-def fill_seconds(lattice: Lattice) -> float:
+def effort(lattice: Lattice) -> Effort:
     last, lines = lattice.axes[-1], lattice.axes[:-1]
     rounds = lattice.depth or 1 + sum(axis.height[-1] for axis in lines)
     steps = rounds + lattice.n_layers * lattice.width / _PART_NUMBERS
     calls = 2e-6 * last.n_splits + 2e-5 * sum(len(axis.splits[-1]) for axis in lines)
     splits = lattice.line_splits * (4e-8 + 3e-10 * lattice.width * lattice.cost_type.itemsize)
     leaves = lattice.n_lines * lattice.width * (8e-9 + 3e-9 * lattice.channels)
-    return 3e-4 + steps * calls + leaves + lattice.n_layers * (splits + 5e-10 * last.n_splits)
-
-
-def fill_bytes(lattice: Lattice) -> int:
-    part = min(max(_PART_NUMBERS, lattice.channels * lattice.width), _n_numbers(lattice))
-    return lattice.nbytes + 8 * lattice.n_sums + 28 * lattice.n_lines + 80 * part
-
-
-def _n_numbers(lattice: Lattice) -> int:
-    return lattice.n_lines * lattice.channels * lattice.width
+    seconds = 3e-4 + steps * calls + leaves + lattice.n_layers * (splits + 5e-10 * last.n_splits)
+    a_line = lattice.channels * lattice.width
+    part = min(max(_PART_NUMBERS, a_line), lattice.n_lines * a_line)
+    return Effort(seconds, lattice.nbytes + 8 * lattice.n_sums + 28 * lattice.n_lines + 80 * part)
 
 
 def _sums_by_line(sums: Reals, members: list[Reals]) -> Iterator[Reals]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gpuodt.backends.cpu.lattice import kernel
 from gpuodt.backends.cpu.lattice.leaves import Pricing, Scoring
 from gpuodt.backends.cpu.target import FLAVOUR
-from gpuodt.backends.lattice import Axis, Fill, Lattice
+from gpuodt.backends.lattice import Axis, Effort, Fill, Lattice
 from gpuodt.backends.protocol import Stop
 from gpuodt.objectives.leaves import POISSON, Leaf
 
@@ -42,16 +42,14 @@ def fill(job: Fill, stop: Stop) -> NDArray[Any]:
     return costs[:size].reshape(-1, width)
 
 
-def fill_seconds(lattice: Lattice) -> float:
-    vectors = _padded(lattice) * lattice.cost_type.itemsize / FLAVOUR.vector_bytes
+def effort(lattice: Lattice) -> Effort:
+    itemsize = lattice.cost_type.itemsize
+    vectors = _padded(lattice) * itemsize / FLAVOUR.vector_bytes
     scoring = 0.0 if lattice.leaf is None else 1e-8 if lattice.leaf.kind == POISSON else 2e-9
     a_line = 1e-8 + vectors * (scoring + 1.5e-9 * lattice.channels)
-    a_layer = vectors * (1e-8 + 1.5e-9 * lattice.line_splits) + 5e-10 * lattice.axes[-1].n_splits
-    return 2e-4 + 3e-9 * lattice.n_sums + lattice.n_lines * a_line + lattice.n_layers * a_layer
-
-
-def fill_bytes(lattice: Lattice) -> int:
-    return lattice.nbytes + _levels(lattice)[1] * lattice.cost_type.itemsize
+    a_layer = vectors * (1e-8 + 1.5e-9 * lattice.line_splits) + 1e-9 * lattice.axes[-1].n_splits
+    seconds = 4e-4 + 3e-9 * lattice.n_sums + lattice.n_lines * a_line + lattice.n_layers * a_layer
+    return Effort(seconds, lattice.nbytes + _levels(lattice)[1] * itemsize)
 
 
 def _padded(lattice: Lattice) -> int:

@@ -8,14 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends import lattice_kernels
 from gpuodt.backends.lattice import FIRST_INPUT, Fill, Lattice
-from gpuodt.backends.protocol import ILLEGAL_TICKS, Stop
+from gpuodt.backends.protocol import ILLEGAL_TICKS, BitsetBackend, Stop
 from gpuodt.data.bitsets import unpack
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.sums import BASE, ROWS, Sums
@@ -78,10 +77,10 @@ def lay_out(space: Space, node: Node, most_bytes: int) -> Layout | None:
         lattice = Lattice(axes, depth, channels, loss.leaf, cost_type)
     else:
         lattice = Lattice(axes, depth, loss.channels, None, cost_type)
-    kernels = lattice_kernels(space.backend, lattice)
-    if (nbytes := kernels.fill_bytes(lattice)) > most_bytes:
+    effort = cast(BitsetBackend, space.backend).fill_effort(lattice)
+    if effort is None or effort.nbytes > most_bytes:
         return None
-    return Layout(lattice, moves, atoms, words, illegal, kernels.fill_seconds(lattice), nbytes)
+    return Layout(lattice, moves, atoms, words, illegal, *effort)
 
 
 def _cost_range(space: Space, cover: Cover) -> tuple[int, np.dtype[Any]]:
@@ -103,7 +102,7 @@ def fill(space: Space, node: Node, layout: Layout, stop: Stop) -> Filled:
     lattice, prices = layout.lattice, space.prices
     starts, sums = lattice.starts(), _atom_sums(space, layout, stop)
     job = Fill(lattice, starts, sums, space.min_leaf, prices.error, prices.split, layout.illegal)
-    costs = lattice_kernels(space.backend, lattice).fill(job, stop)
+    costs = cast(BitsetBackend, space.backend).fill(job, stop)
     return Filled(space, node, layout, costs, starts, stop)
 
 
