@@ -52,6 +52,7 @@ FLAVOUR = _choose()
 
 # The kernels allocate nothing, so they need no reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_STANDALONE = ("lattice",)  # folders whose code no kernel outside them calls
 
 
 def inner(function: Callable[..., Any]) -> Any:
@@ -68,7 +69,9 @@ def entry(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls. It compiles on first use, and is cached on disk if it can be."""
     # Numba notices changes to the function's own file only, so its name carries the rest.
     digest = hashlib.sha256(repr(FLAVOUR).encode())
+    own = Path(function.__code__.co_filename).parent.name
     for source in sorted(Path(__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+        if source.parent.name == own or source.parent.name not in _STANDALONE:
+            digest.update(source.read_bytes())
     function.__qualname__ += f"_{digest.hexdigest()[:12]}"
     return cached(numba.njit(function, **_OPTIONS))
