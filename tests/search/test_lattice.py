@@ -111,6 +111,12 @@ def test_parity_gains_nothing_until_the_last_test(backend, depth, min_leaf):
     check_counted(X, X[:, 1:].sum(axis=1) % 2, depth, min_leaf, 0.5, backend)
 
 
+@pytest.mark.parametrize("penalty", [15, 15.999, 16, 17])
+def test_a_split_that_only_just_pays(backend, penalty):
+    X = np.array(list(product([False, True], repeat=5)))
+    check_counted(X, X[:, 0].astype(int), None, 1, penalty, backend)
+
+
 @pytest.mark.parametrize(
     ("copies", "penalty", "size"), [(254, 1, 2), (256, 1, 4), (256, 1 / 3e6, 8), (3, 1e-9, 8)]
 )
