@@ -37,9 +37,9 @@ def parser(description, parts=(), data=True):
 
 
 @cache
-def load(folder, name):
+def load(folder, name, kind="binary"):
     """0/1 features as int32, which every peer takes as they are, and labels from 0."""
-    table = np.loadtxt(folder / "binary" / f"{name}.txt.gz", dtype=np.int32)
+    table = np.loadtxt(folder / kind / f"{name}.txt.gz", dtype=np.int32)
     return np.ascontiguousarray(table[:, 1:]), np.unique(table[:, 0], return_inverse=True)[1]
 
 

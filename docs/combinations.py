@@ -12,6 +12,8 @@ COLUMNS = {
     "CUDA": Feature.CUDA,
     "Similarity": Feature.SIMILARITY,
     "Relaxation": Feature.RELAXATION,
+    "Subtree search": Feature.SUBTREE_SEARCH,
+    "Lattice": Feature.LATTICE,
 }
 TEXT = """\
 # What combines
@@ -29,6 +31,8 @@ its message gives the reason. Weights, `min_samples_leaf`, `max_leaf_nodes`, `sp
 - F1 and MCC take several searches. All but one keep a checkpoint of their own beside the named one.
 - *Similarity* and *relaxation* are lower bounds, which the search uses only where they hold. Under
   a constraint or a listing, they serve the unconstrained search that bounds it.
+- The *subtree search* and the *lattice* solve deep nodes whole. Where they say no, and under
+  `max_leaf_nodes`, frames do that work more slowly. The subtree search needs whole weights.
 
 ## Why
 

@@ -44,6 +44,15 @@ def backend(request):
 
 
 @pytest.fixture
+def frames_only(monkeypatch):
+    """The compiled search and the lattice would solve a small problem before any frame opens."""
+    from gpuodt.search.frames.binary.deep import DeepKernels
+
+    for name in ("suits", "searches"):
+        monkeypatch.setattr(DeepKernels, name, lambda *_: False)
+
+
+@pytest.fixture
 def tiny_batches(monkeypatch):
     shrink_batches(monkeypatch)
 

@@ -8,7 +8,14 @@ from typing import overload
 
 from gpuodt.backends.cuts.table import Table
 from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
-from gpuodt.backends.protocol import AnyBackend, BackendError, BitsetBackend, CutBackend
+from gpuodt.backends.protocol import (
+    AnyBackend,
+    BackendError,
+    BitsetBackend,
+    CutBackend,
+    SearchRules,
+    SubtreeSearcher,
+)
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.by_rows import ByRows
 from gpuodt.objectives.leaves import IN_PYTHON
@@ -72,6 +79,20 @@ def choose_backend(
     except BackendError as error:
         _warn_once(f"gpuodt is using its slower NumPy kernels. {error}")
     return openers["numpy"]()
+
+
+def open_subtree_search(
+    backend: AnyBackend, data: Bitsets, rules: SearchRules, most_bytes: int
+) -> SubtreeSearcher | None:
+    """The compiled search that goes with a back end. None without Numba, or without room."""
+    if backend.name == "numpy":
+        return None
+    try:
+        from gpuodt.backends.cpu.deep.backend import CpuSearch, stack_bytes
+    except (ImportError, OSError):  # a GPU needs no Numba
+        return None
+    fits = 4 * stack_bytes(data) <= most_bytes
+    return CpuSearch(data, rules, backend.streams, most_bytes) if fits else None
 
 
 def _needs_host(loss: Loss | None) -> bool:

@@ -167,6 +167,55 @@ class Roots(NamedTuple):
     leaf: NDArray[np.int64]  # [covers]: the cost of the leaf
 
 
+@dataclass(frozen=True)
+class SubtreeSearch:
+    """A node of any depth, to be solved under a bound and within so much work."""
+
+    itemset: tuple[int, ...]
+    depth: int
+    discrepancies: int
+    lower: int  # a cost that no such subtree falls below
+    bound: int  # only subtrees that cost less are of use
+    allowance: int  # of work, in units of about a nanosecond
+    # Under a limit on discrepancies, try a branch only once it is known to be good without one.
+    screens: bool = False
+
+
+class Searched(NamedTuple):
+    """The answer to a `SubtreeSearch`. Its bounds are true even if the allowance ended the work."""
+
+    lower: int
+    upper: int
+    codes: list[int]  # the `search.plan` of a subtree that costs `upper`
+    n_subtrees: int  # of depth 2, that were solved on the way
+
+
+class SearchRules(NamedTuple):
+    """What every `SubtreeSearch` of one fit has in common."""
+
+    error: int  # the price of one
+    split: int
+    min_leaf: int
+    any_depth: bool  # no depth is handed down
+    block_depth: int  # nodes of at most this depth have no limit on discrepancies
+    screens: bool = False  # each search sets this
+
+
+class SubtreeSearcher(Protocol):
+    """Solves whole subtrees of counted errors. It may be called from several threads at once."""
+
+    @property
+    def nbytes(self) -> int:
+        """Of its tables."""
+
+    @property
+    def has_forgotten(self) -> bool:
+        """Whether a table has been emptied, because it was full."""
+
+    def sweep(self, job: SubtreeSearch, stop: Stop) -> Searched:
+        """Raises `Cancelled` soon after `stop` is set."""
+
+
 class Backend(Protocol[Covers, Found_co, Job_contra, Answer_co]):
     """Batched kernels. Every method blocks, and may be called from several threads at once."""
 

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from gpuodt.backends.protocol import AnyBackend
-from gpuodt.search.cache import Cache, Entry
-from gpuodt.search.node import Node
+from gpuodt.backends.protocol import AnyBackend, Stop
+from gpuodt.objectives.prices import NO_BOUND
+from gpuodt.search.cache import Cache, Entry, NodeBounds
+from gpuodt.search.node import UNLIMITED, Node
 
 # Reading a table takes a few copies of it, some of them twice as wide.
 TABLE_COPIES = 6
 
 
 class BlockRequest(NamedTuple):
-    """A block to solve. `Space.request` makes one."""
+    """A block to solve, or a deeper node that suits a kernel. `Space.request` makes one."""
 
     node: Node
     lower: int  # a known bound: a tree that reaches it ends the block early
@@ -35,6 +36,11 @@ class Answer(NamedTuple):
     entry: Entry
     is_final: bool
 
+    @property
+    def bounds(self) -> NodeBounds:
+        is_free = self.request.node.discrepancies == UNLIMITED
+        return NodeBounds(self.entry, self.entry.lower if is_free else NO_BOUND)
+
 
 class Listener(Protocol):
     """Whoever waits for a batch."""
@@ -44,6 +50,17 @@ class Listener(Protocol):
 
     def withdraw(self, requests: list[BlockRequest]) -> bool:
         """Stop waiting for these blocks if none is needed any longer, and say whether it did."""
+
+
+class Sweeper(Protocol):
+    """What an executor needs of a batch's back end."""
+
+    batch_seconds: float
+
+    @property
+    def streams(self) -> int: ...
+
+    def sweep(self, job: Any, stop: Stop, /) -> Any: ...
 
 
 class PartialBlock(NamedTuple):
@@ -63,7 +80,7 @@ class Batch(ABC):
     nbytes: int  # of the table that one part gives
 
     def __init__(
-        self, backend: AnyBackend, requests: Sequence[BlockRequest], listener: Listener
+        self, backend: Sweeper, requests: Sequence[BlockRequest], listener: Listener
     ) -> None:
         self.backend, self.listener = backend, listener
         self.requests = list(requests)  # those that are unfinished
@@ -98,6 +115,10 @@ class Batch(ABC):
         first, self.roots_sent = self.roots_sent, end or self._next_end()
         return self._job(first, self.roots_sent), self.seconds * self.share(first, self.roots_sent)
 
+    def n_subtrees(self, job: Any, result: Any) -> int:
+        """How many subtrees of depth 2 a part has solved."""
+        return int(job.n_subtrees)
+
     def absorb(self, job: Any, result: Any, cache: Cache) -> None:
         """Take in the result of the next part."""
         answers = self._read(job, result, cache)
@@ -115,14 +136,15 @@ class Batch(ABC):
     def share(self, first: int, last: int) -> float:
         """The share of the work that lies in a range of roots."""
 
-    @abstractmethod
-    def save(self) -> PartialBlock: ...
+    def save(self) -> PartialBlock:
+        """Only a batch that is resumable is asked for this, and for `restore`."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def restore(self, partial: PartialBlock) -> None: ...
+    def restore(self, partial: PartialBlock) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _next_end(self) -> int: ...
+    def _next_end(self) -> int:
+        return self.n_roots
 
     @abstractmethod
     def _job(self, first: int, last: int) -> Any: ...

@@ -33,6 +33,11 @@ def useful_depth(rows: int, avoidable_errors: int, min_leaf: int, prices: Prices
     return depth
 
 
+def price_binds(avoidable_errors: int, depth: int, prices: Prices) -> bool:
+    """Whether the price of its splits limits a tree more than its depth does."""
+    return avoidable_errors * prices.error <= prices.split << min(depth, 64)
+
+
 def relaxation_pays(exact_seconds: float, relaxed_seconds: float) -> bool:
     """Whether to bound a block first by its optimum with leaves of any size.
 

@@ -91,6 +91,11 @@ class Cache:
         if self._max_entries is not None and len(self.entries) > self._max_entries:
             self._drop_oldest()
 
+    def make_room(self, nbytes: int) -> None:
+        """For a table that a kernel keeps beside this one."""
+        self._bytes += nbytes
+        self._memory.hold(0, nbytes)
+
     def close(self) -> None:
         self._memory.evictors.remove(self._evict)
         self._memory.hold(0, -self._bytes)

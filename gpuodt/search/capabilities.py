@@ -26,6 +26,7 @@ class Need(Enum):
     NO_TEST_LIST = "a search that holds no list of tests"
     FINGERPRINT = "an objective that a resumed search can recognise"
     WORST_COSTS = "a limit on what one row can add to any tree's cost"
+    COUNTS = "errors that popcounts give"
     SIGNED_SUM = "a leaf that one signed sum decides"
     CLASSES = "leaves that predict the cheapest class"
     ADDITIVE = "an objective that adds up over the leaves"
@@ -50,12 +51,12 @@ def _listed(words: str, reason: str, *needs: Need) -> Row:
     return Row(words, needs, _lacks(f"{reason}, so trees have to be listed", Need.RECURRENCE))
 
 
-_NUMBERS = _lacks("its leaves predict numbers", Need.CLASSES) | _lacks(
+_NUMBERS = _lacks("its leaves predict numbers", Need.CLASSES, Need.COUNTS) | _lacks(
     "a row's cost grows with its distance from the leaf's value", Need.WORST_COSTS, Need.SIGNED_SUM
 )
 _IN_PYTHON = _lacks(
     "its leaves are costed by a Python function, which the search cannot look into",
-    *(Need.SUMS, Need.FINGERPRINT, Need.WORST_COSTS, Need.SIGNED_SUM),
+    *(Need.SUMS, Need.COUNTS, Need.FINGERPRINT, Need.WORST_COSTS, Need.SIGNED_SUM),
 )
 _OF_TOTALS = _lacks("it is a function of the whole tree's mistakes", Need.ADDITIVE)
 _BY_PATH = "what a subtree may test depends on the path above it"
@@ -81,7 +82,9 @@ class Feature(Enum):
         "absolute error", lacks=_NUMBERS | _lacks("no sums give a median", Need.SUMS)
     )
     SURVIVAL = Row("a survival tree", lacks=_NUMBERS)
-    REWARDS = Row("a policy tree", lacks=_lacks("its rows have no true class", Need.CLASSES))
+    REWARDS = Row(
+        "a policy tree", lacks=_lacks("its rows have no true class", Need.CLASSES, Need.COUNTS)
+    )
     OWN = Row(
         "an objective of your own",
         lacks=_IN_PYTHON | _lacks("it alone says what a leaf costs and predicts", Need.CLASSES),
@@ -95,7 +98,8 @@ class Feature(Enum):
     COST_MATRIX = Row(
         "cost_matrix",
         (Need.CLASSES, Need.ADDITIVE),
-        _lacks("it fixes those prices", Need.UNPRICED),
+        _lacks("it fixes those prices", Need.UNPRICED)
+        | _lacks("a row's mistakes may differ in price", Need.COUNTS),
         "Pass only one of them.",
     )
     MIN_WEIGHT = Row(
@@ -158,6 +162,8 @@ class Feature(Enum):
 
     SIMILARITY = Row("the similarity bound", (Need.WORST_COSTS,))
     RELAXATION = Row("the bound from leaves of any size", (Need.SIGNED_SUM,))
+    SUBTREE_SEARCH = Row("the compiled subtree search", (Need.COUNTS,))
+    LATTICE = Row("the lattice", (Need.SUMS,))
 
 
 _OF_KERNEL = {

@@ -68,23 +68,37 @@ class Driver:
         strategy: str = "dfs",
         ties: bool = False,
     ) -> Solved:
-        """Work on a node until it is solved, or shown to cost `bound`."""
+        """Work on a node until it is solved, or shown to cost `bound`.
+
+        If `watch` ends the work sooner, the next call for this node goes on from there.
+        """
         if node.is_block:
             (entry,) = self.solve_blocks(
-                [node],
-                proven,
-                bound,
-                ties,
-                lambda found: watch(NodeBounds(found[0], found[0].lower)),
+                [node], proven, bound, ties, lambda got: watch(NodeBounds(got[0], got[0].lower))
             )
             solved = Solved(NodeBounds(entry, entry.lower), None)
         else:
-            frame = self.space.frame(node, self.look_up(node, proven), bound, strategy, ties)
+            known = self.look_up(node, proven)
+            if not ties and self.goes_whole(node, known, bound):
+                cutoff = min(bound, known.entry.upper)
+                known = self.attempt(self.space.request(node, known.entry.lower, cutoff), known)
+                if watch(known) or known.entry.lower >= min(bound, known.entry.upper):
+                    return Solved(known, None)
+            frame = self.space.frame(node, known, bound, strategy, ties)
             self.search(frame, watch)
+            if not frame.is_done:
+                self.resume(self.snapshot())
             self.abandon()
             solved = Solved(frame.bounds, frame)
         watch(solved.bounds)
         return solved
+
+    def attempt(self, request: BlockRequest, known: NodeBounds) -> NodeBounds:
+        """Give a kernel one try at a node that is no block."""
+        answers: list[Answer] = []
+        self.sweep([request], answers.extend)
+        entry, proven = answers[-1].bounds
+        return NodeBounds(known.entry.merge(entry), max(known.proven, proven))
 
     def search(self, root: Frame, watch: Watch) -> None:
         """Work on a frame until it is done or `watch` ends that. It is left open."""
@@ -172,6 +186,11 @@ class Driver:
     @property
     def streams(self) -> int:
         return self.executor.streams
+
+    def goes_whole(self, node: Node, known: NodeBounds, bound: int) -> bool:
+        """Whether a kernel is to try an unsettled node that is no block."""
+        is_open = known.entry.lower < min(bound, known.entry.upper)
+        return is_open and self.space.suits_kernel(node) and node.key not in self.saved.frames
 
     def wave_size(self, n_tests: int, rows: int, limited: bool, n_waiting: float) -> int:
         return self.executor.wave_size(n_tests, rows, limited, n_waiting)

@@ -16,6 +16,8 @@ from tests.support import naive
 from tests.support.clock import FakeClock
 from tests.support.problems import bitsets, check_tree, hard_problem, optimum
 
+pytestmark = pytest.mark.usefixtures("frames_only")
+
 TICK = 1e-4
 
 

@@ -14,6 +14,8 @@ from gpuodt.search.frames.binary.space import BinarySpace
 from tests.support import naive
 from tests.support.problems import bitsets, check_optimal, hard_problem, random_problem
 
+pytestmark = pytest.mark.usefixtures("frames_only")
+
 SMALL = {"row_counts": [8, 12, 20, 33], "n_tests": (3, 7)}
 
 

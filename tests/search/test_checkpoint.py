@@ -19,6 +19,8 @@ from tests.support import naive
 from tests.support.clock import FakeClock
 from tests.support.problems import bitsets, check_optimal, hard_problem
 
+pytestmark = pytest.mark.usefixtures("frames_only")
+
 FIXTURE = FIXTURES / "checkpoint-v2.npz"
 
 

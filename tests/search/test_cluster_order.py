@@ -27,6 +27,8 @@ from tests.support.clock import FakeClock
 from tests.support.cluster import ShuffledLink, send_everything
 from tests.support.problems import bitsets, check_optimal, check_tree, hard_problem
 
+pytestmark = pytest.mark.usefixtures("frames_only")
+
 ALONE = SearchOptions(backend="cpu", n_jobs=1)
 
 

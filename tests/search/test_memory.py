@@ -14,6 +14,8 @@ from tests.support import naive
 from tests.support.clock import FakeClock
 from tests.support.problems import bitsets
 
+pytestmark = pytest.mark.usefixtures("frames_only")
+
 RNG = np.random.default_rng(0)
 DATA = bitsets(RNG.random((500, 12)) < 0.5, RNG.integers(2, size=500))
 

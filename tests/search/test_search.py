@@ -23,6 +23,8 @@ from tests.support.problems import (
     random_table,
 )
 
+pytestmark = pytest.mark.usefixtures("frames_only")
+
 DEEP = [5, 6, 7, None]
 
 

@@ -52,7 +52,7 @@ FLAVOUR = _choose()
 
 # The kernels allocate nothing, so they need no reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_STANDALONE = ("lattice",)  # folders whose code no kernel outside them calls
+_STANDALONE = ("deep", "lattice")  # folders whose code no kernel outside them calls
 
 
 def inner(function: Callable[..., Any]) -> Any:

@@ -8,13 +8,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from gpuodt.backends import compiling
-from gpuodt.backends.protocol import AnyBackend, Stop
+from gpuodt.backends.protocol import Stop
 from gpuodt.search.batch import (
     TABLE_COPIES,
     Batch,
     BlockRequest,
     Listener,
     MakeBatch,
+    Sweeper,
     block_seconds,
     group,
 )
@@ -33,7 +34,7 @@ class _Flight(NamedTuple):
     future: Future[Any] | None  # None: to be run by `collect` itself
 
 
-def sweep(backend: AnyBackend, job: Any, stop: Stop) -> Any:
+def sweep(backend: Sweeper, job: Any, stop: Stop) -> Any:
     """For a thread that Ctrl-C does not reach: `stop` also ends its wait for a compiler."""
     with compiling.heeding(stop.check):
         return backend.sweep(job, stop)
@@ -100,7 +101,7 @@ class LocalExecutor:
             self._budget.wait_for(future)
         result = future.result() if future else batch.backend.sweep(job, self._stop)
         self._flights.popleft()
-        self.subtrees += job.n_subtrees
+        self.subtrees += batch.n_subtrees(job, result)
         if batch.requests:
             self._hold(TABLE_COPIES * batch.nbytes)
             batch.absorb(job, result, self._cache)

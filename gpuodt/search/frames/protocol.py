@@ -46,6 +46,8 @@ class Context(Protocol):
 
     def look_up(self, node: Node, proven: int = ...) -> NodeBounds: ...
 
+    def goes_whole(self, node: Node, known: NodeBounds, bound: int) -> bool: ...
+
     def wave_size(self, n_tests: int, rows: int, limited: bool, n_waiting: float) -> int: ...
 
     @property
@@ -183,6 +185,10 @@ class Space(ABC):
 
     def backend_for(self, relaxed: bool) -> AnyBackend:
         return self.backend
+
+    def suits_kernel(self, node: Node) -> bool:
+        """Whether a kernel should try a node that is no block, before it gets a frame."""
+        return False
 
     def marks(self, itemset: Itemset) -> list[int] | None:
         """Bits that are set in the keys of all covers within its own, if keys have such bits."""

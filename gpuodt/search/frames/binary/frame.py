@@ -35,6 +35,10 @@ class BinaryFrame(Frame):
         self._children = Recurrence(node, known, space.prices, space.min_leaf, similarity)
         self._depth_below = UNLIMITED if space.any_depth and not node.leaves else node.depth - 1
         self._has_blocks = self._depth_below <= space.block_depth
+        avoidable = node.cover.errors - node.cover.floor
+        self._is_priced = not self._has_blocks and bounds.price_binds(
+            avoidable, node.depth, space.prices
+        )
         shape = self._children.upper.shape
         self._surveyed: dict[Slot, Node] = {}  # children that need a frame of their own
         self._glances: set[Slot] = set()
@@ -90,16 +94,14 @@ class BinaryFrame(Frame):
         if slots[0] not in self.open and slots[0] not in self._surveyed:
             return Wave(self._survey(context, slots))
         slot = self._glance_first(slots[0], free)
-        child = self.open.get(slot) or self._open(context, slot)
+        wave = Wave(child=self.open[slot]) if slot in self.open else self._open(context, slot)
         self._visits[slot] += 1
-        return Wave(child=child)
+        return wave
 
     def on_blocks(self, answers: Sequence[tuple[Slot, Answer]]) -> None:
         for slot, answer in answers:
             self._waiting[slot[:2]] = not answer.is_final
-        self._children.learn(
-            [(slot, a.request.node, NodeBounds(a.entry, a.entry.lower)) for slot, a in answers]
-        )
+        self._children.learn([(slot, each.request.node, each.bounds) for slot, each in answers])
 
     def on_child(self, slot: Slot, child: Frame) -> None:
         children, (entry, proven) = self._children, child.bounds
@@ -186,6 +188,8 @@ class BinaryFrame(Frame):
             cover, n_waiting = self.node.cover, math.inf if self.level else len(ranks) / n_shares
             size = context.wave_size(len(cover.tests), cover.rows, self.node.leaves > 0, n_waiting)
         ranks, shares = ranks[: size * n_shares], shares[: size * n_shares]
+        if self._is_priced and policy is depth_first:
+            claim = -claim  # the cheaper child's cost tightens the bound on the other
         if self._space.backend_for(relaxed=True) is not self._space.backend:
             claim = claim + INFINITE * ~self._sent  # both children get the quick bound first
         claim = np.where(free, claim, -INFINITE)[:, ranks, shares]
@@ -242,15 +246,24 @@ class BinaryFrame(Frame):
             and self.node.discrepancies == UNLIMITED
             and slot in self._surveyed
             and not self._visits[slot]
+            and not self._space.suits_kernel(self._surveyed[slot])
         )
 
-    def _open(self, context: Context, slot: Slot) -> Frame:
+    def _open(self, context: Context, slot: Slot) -> Wave:
+        """A frame for a child that has been surveyed, unless a kernel is to try it first."""
         if is_glance := self._wants_glance(slot):
             self._glances.add(slot)
             node, bound = self._surveyed[slot].within(0), INFINITE
         else:
-            node, bound = self._surveyed.pop(slot), self._children.child_bound(slot, self._cutoff())
+            node, bound = self._surveyed[slot], self._children.child_bound(slot, self._cutoff())
         known = context.look_up(node, int(self._children.child_proven[slot]))
+        if not (is_glance or self._sent[slot]) and context.goes_whole(node, known, bound):
+            self._waiting[slot[:2]] = self._sent[slot] = True
+            lower, cutoff = int(self._children.lower[slot]), min(bound, known.entry.upper)
+            self._children.learn([(slot, node, known)])
+            return Wave([(slot, self._space.request(node, max(lower, known.entry.lower), cutoff))])
+        if not is_glance:
+            del self._surveyed[slot]
         child = BinaryFrame(self._space, node, known, bound, self.strategy, False)
         child.stays = is_glance
-        return self.adopt(slot, child)
+        return Wave(child=self.adopt(slot, child))

@@ -19,9 +19,10 @@ from gpuodt.search.cache import NodeBounds
 from gpuodt.search.capabilities import Feature, obstacle
 from gpuodt.search.frames.binary import orders
 from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
+from gpuodt.search.frames.binary.deep import DeepBatch, DeepKernels, deep_request
 from gpuodt.search.frames.binary.frame import BinaryFrame
 from gpuodt.search.frames.protocol import Frame, Space
-from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, as_array
+from gpuodt.search.node import INFINITE, UNLIMITED, Cover, Itemset, Node, as_array
 from gpuodt.search.options import Problem, SearchOptions
 
 _DEFAULT_MEMORY = 1 << 30
@@ -68,6 +69,7 @@ class BinarySpace(Space):
         if options.value_order != "gini":
             counts = self.backend.survey(as_array([()])).counts[0, :-1]
             self._merit = orders.fixed_merit(options.value_order, counts)
+        self.deep = DeepKernels(self, options, features)
         self._relaxed = self.backend  # the same kernels with no minimum leaf size, if those help
         if "relaxation" not in self.bounds_off and self.min_leaf > 1 and depth > self.block_depth:
             with suppress(BackendError):  # a device may have no room for a second copy of the data
@@ -89,7 +91,24 @@ class BinarySpace(Space):
     def frame(self, node: Node, known: NodeBounds, bound: int, strategy: str, ties: bool) -> Frame:
         return BinaryFrame(self, node, known, bound, strategy, ties)
 
+    def suits_kernel(self, node: Node) -> bool:
+        return self.deep.suits(node)
+
+    def request(
+        self,
+        node: Node,
+        lower: int,
+        bound: int = INFINITE,
+        ties: bool = False,
+        relaxed: bool = False,
+    ) -> BlockRequest:
+        if node.is_block:
+            return super().request(node, lower, bound, ties, relaxed)
+        return deep_request(node, lower, bound)
+
     def batch(self, requests: list[BlockRequest], listener: Listener) -> Batch:
+        if not requests[0].node.is_block:
+            return DeepBatch(self.deep, requests, listener)
         return BinaryBatch(self, requests, listener, self._luck)
 
     def memory_limit(self, root: Node, asked: int | None) -> int:

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import math
+
 from gpuodt.objectives.prices import NO_BOUND
-from gpuodt.search import plan, ties
-from gpuodt.search.batch import block_seconds
+from gpuodt.search import bounds, plan, ties
+from gpuodt.search.batch import Answer, block_seconds
 from gpuodt.search.cache import Choice, NodeBounds
 from gpuodt.search.driver import Driver
+from gpuodt.search.frames.binary import lattice
+from gpuodt.search.frames.binary.deep import UNCOUNTED, deep_request
+from gpuodt.search.frames.binary.space import BinarySpace
 from gpuodt.search.frames.binary.strategies import STRATEGIES, needful_passes
 from gpuodt.search.frames.protocol import Branch, Frame
 from gpuodt.search.incumbent import QUICK_SECONDS, Incumbent
-from gpuodt.search.node import INFINITE, UNLIMITED, Node, both_sides
+from gpuodt.search.node import INFINITE, UNLIMITED, Itemset, Node, both_sides
+
+_QUICK_TRY_SECONDS = 0.01  # for the kernels, before any start
+_LONGEST_FILL = 60.0  # seconds: a checkpoint keeps no part of a lattice
+_FIRST_TURN, _TURN_GROWTH = 0.05, 1.3  # in seconds
+_PROOF_TURNS = 3  # for each turn of the passes
+_TIE_TRIES = 8  # the tie rule may take the compiled search this many times as long as the proof
 
 
 class BinaryStages:
     """Implements `Stages`."""
 
     def __init__(self, driver: Driver, incumbent: Incumbent, strategy: str) -> None:
+        assert isinstance(driver.space, BinarySpace)
         self._driver, self._space, self._strategy = driver, driver.space, strategy
+        self._budget, self._deep = driver.budget, driver.space.deep
+        self._tried_seconds = 0.0  # of the kernels' work on the whole root, if that proved it
         self._incumbent, self._root = incumbent, incumbent.root
         self._choice: Choice | None = None  # of a root that is a block
         self._winner: Frame | None = None  # the pass that found the best tree
@@ -29,6 +43,8 @@ class BinaryStages:
         is_quick = block_seconds(space.backend, len(root.cover.tests), rows, block) < QUICK_SECONDS
         if is_quick and root.is_block:
             incumbent.offer(incumbent.best)
+            return
+        if self._try_root(_QUICK_TRY_SECONDS):
             return
         greedy = incumbent.grow(self._driver.budget.time_limit)
         # The search itself begins with the greedy tree's blocks, but shows no gain until the last.
@@ -42,14 +58,22 @@ class BinaryStages:
             if not incumbent.is_proven:
                 self._choice = self._solve_root()
             return
-        for discrepancies in STRATEGIES[self._strategy].passes(root, self._space.block_depth):
-            if incumbent.is_proven or discrepancies in incumbent.passes:
-                continue
-            node, (lower, upper, *_) = self._within(discrepancies), incumbent.best
-            found, frame = self._driver.solve(node, upper, lower, self._offer, self._strategy)
-            incumbent.passes[discrepancies] = found.entry.lower
-            if found.entry.upper < upper:
-                self._winner = frame
+        self._deep.root_seconds = min(self._budget.left() / 2, _LONGEST_FILL)
+        if incumbent.is_proven or self._try_root(None):
+            return
+        passes = STRATEGIES[self._strategy].passes(root, self._space.block_depth)
+        limits = [limit for limit in passes if limit not in incumbent.passes]
+        # The passes find good trees early, but the compiled search seldom needs them for its proof.
+        takes_turns, turn = self._strategy == "auto" and self._deep.searches(root), _FIRST_TURN
+        while not incumbent.is_proven:
+            ends = self._budget.seconds() + turn if takes_turns else math.inf
+            while len(limits) > takes_turns and self._search(limits[0], ends):
+                del limits[0]
+            if takes_turns and self._deep.keeps(root):
+                self._try_root(_PROOF_TURNS * turn)
+            elif takes_turns:
+                self._search(UNLIMITED, self._budget.seconds() + _PROOF_TURNS * turn)
+            turn *= _TURN_GROWTH
 
     def pick(self) -> tuple[plan.Places, bool]:
         root, best, greedy = self._root, self._incumbent.best, self._incumbent.greedy
@@ -58,15 +82,46 @@ class BinaryStages:
             # Each subtree is the shallowest of the optimal ones, so no split of it is idle.
             choice = self._choice or self._solve_root()
             return ties.tree_of_block(self._driver, root, choice), not repeats
-        if best.lower < best.upper or not repeats:
+        limits = list(needful_passes(root, self._space.block_depth))
+        if self._deep.filled and self._deep.filled.node.key == root.key:
+            tree = lattice.first_tree(self._space, self._deep.filled, limits)
+        elif best.lower < best.upper or not repeats:
             tree = plan.unfold(
                 best.plan
             )  # the rule looks for costs that are equal to the last tick
         elif greedy and not root.leaves and greedy.best().upper == best.upper:
             tree = plan.unfold(greedy.skeleton())  # it spends no discrepancy, so the rule takes it
         else:
-            tree = self._first_tree(best.upper)
+            tree = self._first_tree(best.upper, limits)
         return ties.fill_stubs(self._driver, tree), True
+
+    def _try_root(self, seconds: float | None) -> bool:
+        """Give the kernels one try at the whole problem, and say whether they proved it."""
+        root, incumbent = self._root, self._incumbent
+        known = NodeBounds(incumbent.best, incumbent.best.lower)
+        if self._driver.goes_whole(root, known, INFINITE):
+            incumbent.offer(incumbent.best)
+            request = deep_request(root, known.proven, known.entry.upper, seconds)
+            incumbent.offer(*self._driver.attempt(request, known))
+            if incumbent.is_proven and self._deep.searches(root):
+                self._tried_seconds = max(request.seconds, self._budget.seconds())
+        return incumbent.is_proven
+
+    def _search(self, discrepancies: int, ends: float) -> bool:
+        """Work on one pass until that time, and say whether it is finished."""
+        incumbent, (lower, upper, *_) = self._incumbent, self._incumbent.best
+        if incumbent.is_proven:
+            return False
+
+        def watch(found: NodeBounds) -> bool:
+            return self._offer(found) or (ends < math.inf and self._budget.seconds() >= ends)
+
+        node = self._within(discrepancies)
+        (found, _), frame = self._driver.solve(node, upper, lower, watch, self._strategy)
+        if is_finished := found.lower >= min(upper, found.upper):
+            incumbent.passes[discrepancies] = found.lower
+            self._winner = frame if found.upper < upper else self._winner
+        return is_finished
 
     def _offer(self, found: NodeBounds) -> bool:
         """Says whether only rounding is left to gain, which ends a pass."""
@@ -85,16 +140,23 @@ class BinaryStages:
             self._root.cover, self._root.depth, self._root.leaves, discrepancies
         )
 
-    def _first_tree(self, optimum: int) -> plan.Places:
+    def _first_tree(self, optimum: int, limits: list[int]) -> plan.Places:
         """The tests above the blocks, each the first that leads to an optimal tree.
 
         The proof pruned ties, so the plan that it ended on depends on the order of its work.
         """
         space, passes = self._space, self._incumbent.passes
+        roots = [self._within(n) for n in limits if passes.get(n, NO_BOUND) <= optimum]
+        # Unless a tree at the floor ended it, the proof left bounds that rule most branches out.
+        cover = self._root.cover
+        self._deep.screens = optimum > bounds.least_cost(cover.errors, cover.floor, space.prices)
+        if (
+            self._tried_seconds
+            and (found := self._first_tree_by_kernel(roots, optimum)) is not None
+        ):
+            return found
         if self._winner:
             self._driver.saved.frames[self._winner.node.key] = self._winner.save()
-        limits = needful_passes(self._root, space.block_depth)
-        roots = [self._within(n) for n in limits if passes.get(n, NO_BOUND) <= optimum]
         tree: plan.Places = {}
         waiting = [(roots, optimum)]
         while waiting:
@@ -111,6 +173,40 @@ class BinaryStages:
             sides = space.survey(both_sides(cover.itemset, branch.test))
             for side, share, side_cost in zip(sides, branch.leaves, branch.costs, strict=True):
                 waiting.append(([space.node(side, below, share, branch.discrepancies)], side_cost))
+        return tree
+
+    def _first_tree_by_kernel(self, roots: list[Node], optimum: int) -> plan.Places | None:
+        """Within a limit on discrepancies, the compiled search keeps the first optimal tree."""
+        answers: list[Answer] = []
+        for root in roots:
+            self._deep.screens |= root.discrepancies == UNLIMITED
+            node, seconds = (
+                root.within(min(root.discrepancies, UNCOUNTED)),
+                max(1.0, _TIE_TRIES * self._tried_seconds),
+            )
+            self._driver.sweep([deep_request(node, optimum, optimum + 1, seconds)], answers.extend)
+            if (entry := answers[-1].entry).upper == optimum:
+                return self._above_blocks(plan.unfold(entry.plan))
+            if entry.lower <= optimum:
+                break
+        return None
+
+    def _above_blocks(self, found: plan.Places) -> plan.Places:
+        """The same tree with a stub for each block, since blocks have a rule of their own."""
+        space, level = self._space, [self._root]
+        tree: plan.Places = {}
+        while level:
+            below: dict[Itemset, int] = {}
+            for cover, depth, *_, is_block in level:
+                code = tree[cover.itemset] = (
+                    plan.stub_code(depth) if is_block else found[cover.itemset]
+                )
+                for side in both_sides(cover.itemset, code) if code > 0 else ():
+                    if found[side] != plan.LEAF_CODE:
+                        below[side] = UNLIMITED if space.any_depth else depth - 1
+            level = [
+                space.node(cover, below[cover.itemset], 0) for cover in space.survey(list(below))
+            ]
         return tree
 
     def _first_branch(self, node: Node, cost: int) -> Branch | None:
