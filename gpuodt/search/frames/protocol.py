@@ -148,6 +148,7 @@ class Space(ABC):
     block_depth: int  # the levels that the kernels solve without a frame
     survey_size: int  # covers that one survey may take without growing large or holding up a stop
     any_depth = False  # no depth is handed down, so that each cover is one subproblem
+    tells_sides = False  # a cover's `sides` are [rows / errors / ..., answer, test], for all tests
 
     def __init__(
         self, loss: Loss, backend: AnyBackend, problem: Problem, options: SearchOptions

@@ -37,7 +37,7 @@ class BinarySpace(Space):
     all paths to one cover share one name.
     """
 
-    kind = "binary"
+    kind, tells_sides = "binary", True
     backend: BitsetBackend
 
     def __init__(

@@ -15,6 +15,7 @@ from gpuodt.search.driver import Driver, Solved
 from gpuodt.search.frames.protocol import Branch
 from gpuodt.search.frames.thresholds import coarse
 from gpuodt.search.frames.thresholds.space import ThresholdSpace
+from gpuodt.search.improver import Improver
 from gpuodt.search.incumbent import QUICK_SECONDS, Incumbent
 from gpuodt.search.node import Itemset, Node, both_sides
 from gpuodt.search.options import Problem, SearchOptions
@@ -27,6 +28,7 @@ _DEEPEST_POLISH = 4
 _COARSE_TURNS, _TURN_SHARE = 6, 1 / 4  # each turn may take this share of the time that is left
 _DEEPEST_COARSE = 5  # that ends soon with no time limit
 _COARSE_BYTES = 1 << 26
+_IMPROVER_SHARE = 0.5  # of the time
 
 
 class ThresholdStages:
@@ -45,6 +47,10 @@ class ThresholdStages:
         self._options, self._search_bitsets = options, search_bitsets
         self._top: Branch | None = None  # the root's first best branch, once that is known
         self._turns = 0  # of the coarse search
+        # A sparse tree seldom reaches the last levels, which are all that `_polish` works on.
+        is_sparse = self._root.leaves or driver.space.problem.split_penalty
+        is_deep = self._root.depth > _DEEPEST_COARSE
+        self._improver = Improver(driver, incumbent) if is_sparse and is_deep else None
 
     def start(self) -> None:
         root, incumbent = self._root, self._incumbent
@@ -100,6 +106,8 @@ class ThresholdStages:
     def _search(self, node: Node, bound: int, ties: bool = False) -> Solved:
         def offer(found: NodeBounds) -> bool:
             self._incumbent.offer(*found)
+            if self._improver:
+                self._improver.take_turn(_IMPROVER_SHARE)
             return self._ends_as_found()
 
         return self._driver.solve(node, bound, self._incumbent.best.lower, offer, ties=ties)
@@ -132,7 +140,7 @@ class ThresholdStages:
     def _polish(self, depth: int) -> None:
         """Solve exactly the incumbent's subtrees that have `depth` levels left."""
         level = self._root.depth - depth
-        if level < 1 or self._incumbent.is_proven:
+        if level < 1 or self._improver or self._incumbent.is_proven:
             return
         tree = self._best_tree()
         for itemset, code in list(plan.walk(tree)):
