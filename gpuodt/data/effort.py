@@ -18,6 +18,7 @@ EVERY_THRESHOLD_BUDGETS = {1: 2.5e10, 2: 2.5e10, 3: 1e10}
 _MOST_BYTES = 1 << 30
 _CELL_BYTES = 12  # that the search of ranked rows asks of `memory_limit`
 _TABLE_BYTES = 2048  # for each test: the tables of subtrees at depth 3, with their copies
+_PAIR_BYTES = 1024  # the same for each pair of tests at depth 4, by number of leaves
 
 
 class Effort(NamedTuple):
@@ -50,6 +51,13 @@ def auto_size(
         allowed = max(allowed, _LEAST_BUDGET)
     sizes = range(MAX_AUTO_TESTS, 0, -1)
     return next((size for size in sizes if _units(size, depth) * unit <= allowed), 1)
+
+
+def local_search_size(tallies: Tallies, min_leaf: int, memory_limit: int | None) -> int:
+    """The most tests for a deep tree that is improved three levels at a time."""
+    size = auto_size(tallies.size, tallies.n_outputs, 3, min_leaf, Effort.of(tallies, 0.0))
+    half = min(memory_limit or _MOST_BYTES, _MOST_BYTES) // 2
+    return min(size, math.isqrt(half // _PAIR_BYTES), half * 2 // tallies.n_rows)
 
 
 def affords_bitsets(

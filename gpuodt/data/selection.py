@@ -17,10 +17,12 @@ from gpuodt.data.candidates import SINGLE_LEVELS, candidates
 from gpuodt.data.cart import Cart, TooManySplits
 from gpuodt.data.effort import (
     EVERY_THRESHOLD_BUDGETS,
+    MAX_AUTO_TESTS,
     Effort,
     affords_bitsets,
     affords_ranks,
     auto_size,
+    local_search_size,
 )
 from gpuodt.data.features import Feature, Test
 from gpuodt.data.gini import subset_test
@@ -40,6 +42,8 @@ _SCREENED = 128  # columns of a wide table that get a spread of cuts for their g
 
 _FULL_CART_DEPTH = 6  # past it, a budget of leaves decides where CART grows
 _MAX_CART_DEPTH = 256  # keeps the recursion within Python's stack
+_UNPROVABLE_LEAVES = range(12, MAX_AUTO_TESTS // 2)  # past these, CART's own tests fill the room
+_OVERGROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -59,8 +63,8 @@ class CandidateOptions:
     extra_depth: int = 0  # the part of `max_depth` that is not searched, and only thins out cuts
     restriction: Restriction | None = None  # if given, the bitsets are `pack_groups`'
     memory_limit: int | None = None  # of the search, in bytes
-    # A checkpoint resumes only over the same tests. So these depend neither on the clock nor on a
-    # screen, which stored checkpoints were made without.
+    # A checkpoint resumes only over the same tests. So these depend neither on the clock, nor on a
+    # screen or a larger CART, which stored checkpoints were made without.
     resumable: bool = False
 
 
@@ -118,15 +122,23 @@ def select(features: list[Feature], tallies: Tallies, wanted: CandidateOptions) 
         )
         if limit == "auto":
             room -= sum(map(_count_tests, complete))
+            first: list[Test] = []
             if cart.stopped and not grown:
                 room = MIN_CHOSEN_TESTS  # packing more would take as long as reading the table did
-            _fill(tests, own, candidates(cart, bins, rest, room // 2, room), rest, room)
+            elif larger := _larger_cart(bins, wanted):
+                cart, first = larger
+                room = max(
+                    room,
+                    local_search_size(tallies, wanted.min_leaf, wanted.memory_limit) - len(tests),
+                )
+            others = itertools.chain(first, candidates(cart, bins, rest, room // 2, room))
+            _fill(tests, own, (test for test in others if test.column in rest), rest, room)
             seen = "targets" if tallies.labels is None else "labels"
             chosen = f"cuts chosen with the {seen} in view, {whose}"
         else:
             own.sort(key=lambda test: -cart.proposals.get(test, 0))
-            others = candidates(cart, bins, rest, MAX_TESTS, max(cuts, SINGLE_LEVELS))
-            _fill_each(tests, itertools.chain(own, others), rest, cuts)
+            spread = candidates(cart, bins, rest, MAX_TESTS, max(cuts, SINGLE_LEVELS))
+            _fill_each(tests, itertools.chain(own, spread), rest, cuts)
     return Selection(sorted(tests), _describe(features, list(rest.values()), chosen))
 
 
@@ -291,6 +303,27 @@ def _grow_cart(cart: Cart, features: list[Feature], wanted: CandidateOptions, ro
         if reach != enough and cart.reached_depth and subsets == variants[0]:
             whose = f"CART's down to depth {reach} among them"
     return _Grown(cart, tests, "as far as time allowed" if cart.stopped else whose)
+
+
+def _larger_cart(bins: Histograms, wanted: CandidateOptions) -> tuple[Cart, list[Test]] | None:
+    """An overgrown CART and its tests, the best first, if the leaves allowed rule out a proof.
+
+    The tree then comes from local search, which gains from many more tests than a proof can afford.
+    A budget that may suffice for a perfect fit is left out, since such a tree is its own proof.
+    """
+    leaves, depth = (
+        wanted.max_leaves or 0,
+        min(wanted.max_depth or _MAX_CART_DEPTH, _MAX_CART_DEPTH),
+    )
+    is_plain = not (wanted.resumable or wanted.restriction or wanted.leaf_seconds)
+    if not (is_plain and depth > _FULL_CART_DEPTH and leaves in _UNPROVABLE_LEAVES):
+        return None
+    cart = Cart(bins, wanted.min_leaf, wanted.out_of_time)
+    subsets = any(not feature.ordered for feature in bins.features)
+    tests = cart.best_first(depth, subsets, min(_OVERGROWTH * leaves, MAX_AUTO_TESTS))
+    if len(tests) < 2 * leaves or cart.stopped:
+        return None
+    return cart, sorted(tests, key=lambda test: (-cart.proposals[test], test))
 
 
 def _fill(
