@@ -29,6 +29,11 @@ def _count_or_fraction(text: str) -> float:
     return float(text) if 0 < float(text) < 1 else int(text)
 
 
+def _cost_or_percentage(text: str) -> float | str:
+    number = float(text.strip().removesuffix("%"))
+    return text.strip() if "%" in text else number
+
+
 def _device_numbers(text: str) -> tuple[int, ...]:
     return tuple(int(each) for each in text.split(","))
 
@@ -47,6 +52,7 @@ _greedy, _paths, _cp, _forest = (
 
 _MIN_LEAF = _number_or(_count_or_fraction, "a whole number or a fraction below 1")
 _THRESHOLDS = _number_or(int, "a whole number", auto="auto", all=None, none=None)
+_PENALTY = _number_or(_cost_or_percentage, "a number or a percentage such as 0.5%")
 _SECONDS = _number_or(float, "a number of seconds", none=None)
 _COUNT = _number_or(int, "a whole number", none=None)
 _REGULARIZATION = _number_or(float, "a number", auto="auto")
@@ -75,8 +81,8 @@ class MethodOptions:
     min_leaf: Annotated[Any, _trees("The fewest rows per leaf, or a share.", "N", _MIN_LEAF)] = "1"
     max_leaves: Annotated[int | None, _trees("The most leaves, or clusters.", "N")] = None
     split_penalty: Annotated[
-        float, _trees("What a split costs, in the objective's units.", "COST")
-    ] = 0.0
+        Any, _trees("What a split costs, in the objective's units or as 0.5%.", "COST", _PENALTY)
+    ] = "0"
     max_thresholds: Annotated[
         Any, _trees("Cuts to try per numeric column, or auto, or all.", "N", _THRESHOLDS)
     ] = "auto"

@@ -16,6 +16,7 @@ from gpuodt.cli.method import is_forest, trees_of
 from gpuodt.cli.training import Data
 from gpuodt.data.labels import read_labels
 from gpuodt.estimators.fitting.inputs import read_weights
+from gpuodt.estimators.fitting.parameters import parse_penalty
 from gpuodt.estimators.tasks.classification import weigh
 from gpuodt.search.result import chosen_tests
 from gpuodt.tree.outcomes.base import digits_for, rounded
@@ -160,7 +161,7 @@ def summary(model: Any, data: Data, cart: Baseline | None) -> str:
         remark = f"; {cart.remark}" if cart.remark else ""
         words = f"{account.of_loss(cart.loss)}, {counted(cart.n_leaves, 'leaf', 'leaves')}"
         lines["CART"] = f"{words} (scikit-learn, same limits{remark})"
-    penalised = getattr(model, "split_penalty", 0) and tree.n_leaves > 1
+    penalised = any(parse_penalty(getattr(model, "split_penalty", 0))) and tree.n_leaves > 1
     meanings = [account.objective, "with the split penalties" if penalised else None]
     if any(meanings):
         lines["Objective"] = ", ".join([f"{result.objective:,.10g}", *filter(None, meanings)])

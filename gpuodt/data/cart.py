@@ -47,7 +47,10 @@ class Cart:
         min_leaf: int,
         out_of_time: Callable[[], bool],
         screen: Screen | None = None,
+        penalty: float = 0.0,
     ) -> None:
+        """A node whose `Tallies.loss` is within the `penalty` is not split, as no split can pay."""
+        self._penalty = penalty
         self.proposals: dict[Test, float] = {}
         self.stopped = False  # whether time ran out
         self.reached_depth = False  # whether the depth kept `to_depth` from splitting a node
@@ -101,6 +104,8 @@ class Cart:
         # The root is always scanned, so that even the shortest time limit leaves some tests.
         if len(rows) == len(self._rows):
             return True
+        if self._penalty and self.bins.tallies.loss(rows) <= self._penalty:
+            return False
         self._is_late = self._is_late or self._out_of_time()
         if self._is_late:
             self._grace -= max(self._screen.cost(rows), _MIN_CELLS) if self._screen else math.inf

@@ -43,7 +43,7 @@ _SCREENED = 128  # columns of a wide table that get a spread of cuts for their g
 _FULL_CART_DEPTH = 6  # past it, a budget of leaves decides where CART grows
 _MAX_CART_DEPTH = 256  # keeps the recursion within Python's stack
 _UNPROVABLE_LEAVES = range(12, MAX_AUTO_TESTS // 2)  # past these, CART's own tests fill the room
-_OVERGROWTH = 4
+_OVERGROWTH, _NEARLY_ENOUGH = 4, 1.25  # CART's splits, for each leaf allowed
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,9 @@ class CandidateOptions:
     restriction: Restriction | None = None  # if given, the bitsets are `pack_groups`'
     memory_limit: int | None = None  # of the search, in bytes
     # A checkpoint resumes only over the same tests. So these depend neither on the clock, nor on a
-    # screen or a larger CART, which stored checkpoints were made without.
+    # screen or an overgrown CART, which stored checkpoints were made without.
     resumable: bool = False
+    penalty_share: float = 0.0  # the price of a split, as a share of `Tallies.penalty_base`
 
 
 class Selection(NamedTuple):
@@ -114,8 +115,11 @@ def select(features: list[Feature], tallies: Tallies, wanted: CandidateOptions) 
     chosen = f"at most {limit} cuts a column"
     if rest:
         bins = Histograms(features, tallies)
+        shallow = [] if grown else _tests_of_depth_4(bins, wanted, room)
+        tests.update(shallow)
+        penalty = wanted.penalty_share * tallies.penalty_base() if shallow else 0.0
         cart, own, whose = grown or _grow_cart(
-            Cart(bins, wanted.min_leaf, out_of_time),
+            Cart(bins, wanted.min_leaf, out_of_time, penalty=penalty),
             features,
             wanted,
             MAX_TESTS - len(tests) - room,
@@ -305,25 +309,48 @@ def _grow_cart(cart: Cart, features: list[Feature], wanted: CandidateOptions, ro
     return _Grown(cart, tests, "as far as time allowed" if cart.stopped else whose)
 
 
+def _overgrown(
+    bins: Histograms, wanted: CandidateOptions, splits: int
+) -> tuple[Cart, frozenset[Test]] | None:
+    """CART with so many splits, if "auto" is to choose tests for a deep search of its own."""
+    depth = min(wanted.max_depth or _MAX_CART_DEPTH, _MAX_CART_DEPTH)
+    is_plain = not (wanted.resumable or wanted.restriction or wanted.leaf_seconds)
+    if not (is_plain and wanted.max_thresholds == "auto" and depth > _FULL_CART_DEPTH):
+        return None
+    cart = Cart(bins, wanted.min_leaf, wanted.out_of_time)
+    tests = cart.best_first(depth, any(not feature.ordered for feature in bins.features), splits)
+    return None if cart.stopped else (cart, tests)
+
+
 def _larger_cart(bins: Histograms, wanted: CandidateOptions) -> tuple[Cart, list[Test]] | None:
     """An overgrown CART and its tests, the best first, if the leaves allowed rule out a proof.
 
     The tree then comes from local search, which gains from many more tests than a proof can afford.
-    A budget that may suffice for a perfect fit is left out, since such a tree is its own proof.
+    A budget that all but suffices for CART's perfect fit is left out: such a tree is its own proof.
     """
-    leaves, depth = (
-        wanted.max_leaves or 0,
-        min(wanted.max_depth or _MAX_CART_DEPTH, _MAX_CART_DEPTH),
-    )
-    is_plain = not (wanted.resumable or wanted.restriction or wanted.leaf_seconds)
-    if not (is_plain and depth > _FULL_CART_DEPTH and leaves in _UNPROVABLE_LEAVES):
+    if (leaves := wanted.max_leaves or 0) not in _UNPROVABLE_LEAVES:
         return None
-    cart = Cart(bins, wanted.min_leaf, wanted.out_of_time)
-    subsets = any(not feature.ordered for feature in bins.features)
-    tests = cart.best_first(depth, subsets, min(_OVERGROWTH * leaves, MAX_AUTO_TESTS))
-    if len(tests) < 2 * leaves or cart.stopped:
+    grown = _overgrown(bins, wanted, min(_OVERGROWTH * leaves, MAX_AUTO_TESTS))
+    if not grown or len(grown[1]) < _NEARLY_ENOUGH * leaves:
         return None
+    cart, tests = grown
     return cart, sorted(tests, key=lambda test: (-cart.proposals[test], test))
+
+
+def _tests_of_depth_4(bins: Histograms, wanted: CandidateOptions, room: int) -> list[Test]:
+    """For a deep search under a penalty, where CART's own tests would more than fill the room.
+
+    Most of those serve splits that cannot pay. With these in their place, the optimum of depth 4
+    is among the starts, so that the looser limit gives no worse a tree.
+    """
+    if not wanted.penalty_share or wanted.max_leaves:
+        return []
+    grown = _overgrown(bins, wanted, splits := max(3 * room // 2, 2**_FULL_CART_DEPTH))
+    if not grown or 3 * len(grown[1]) < 2 * splits:
+        return []
+    tests = select(bins.features, bins.tallies, replace(wanted, max_depth=4)).tests
+    fits = len(tests) <= local_search_size(bins.tallies, wanted.min_leaf, wanted.memory_limit)
+    return tests if fits else []
 
 
 def _fill(

@@ -100,6 +100,19 @@ class Tallies:
         squares = float(np.square(sums[: self.n_outputs]).sum())
         return Leaf(-squares / sums[self.n_outputs], not self.extent(rows)[1].any())
 
+    def loss(self, rows: NDArray[np.intp]) -> float:
+        """The weight of a leaf's errors, or its squared error."""
+        if self.labels is not None:
+            return self.leaf(rows).cost
+        values, weights = self._values.take(rows, axis=0), self.table[rows, self.n_outputs]
+        return float(weights @ np.square(values - np.average(values, 0, weights)).sum(axis=1))
+
+    def penalty_base(self) -> float:
+        """The `loss` of getting every row wrong, or for real outputs that of one leaf."""
+        if self.labels is None:
+            return self.loss(np.arange(self.n_rows))
+        return float(self.n_rows if self.weights is None else self.weights.sum())
+
     def extent(self, rows: NDArray[np.intp]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """A least value of each output in these rows, and how far above it they can lie."""
         if self.labels is not None:

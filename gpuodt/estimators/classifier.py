@@ -40,8 +40,10 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         The least share of all weight in a leaf. It runs in NumPy, so prefer `min_samples_leaf`.
     max_leaf_nodes : int or None, default=None
         The most leaves.
-    split_penalty : float, default=0
+    split_penalty : float or str, default=0
         Added to the objective for each split, in its units: for errors, in rows of weight 1.
+        Text such as "0.5%" is that share of the cost of getting every row wrong. With an objective
+        of your own, it is a share of the cost of one leaf with all rows.
     max_thresholds : "auto", int or None, default="auto"
         The candidate cuts on each numeric column. None is every cut. So is "auto" where the depth
         and the size of the table allow; elsewhere it chooses cuts, CART's own among them.

@@ -29,8 +29,9 @@ class OptimalTreeClustering(ClusterMixin, OptimalTree):
 
     Parameters
     ----------
-    split_penalty : float, default=0
-        Added to the sum of squared distances for each split.
+    split_penalty : float or str, default=0
+        Added to the sum of squared distances for each split. Text such as "0.5%" is that share of
+        the sum in one cluster with all rows.
     max_depth, min_samples_leaf, max_leaf_nodes, max_thresholds, strategy, time_limit, \
 memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.

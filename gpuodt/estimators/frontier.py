@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuodt.estimators.fitting.convergence import SMALLER_SEARCH, explain, warn
+from gpuodt.estimators.fitting.parameters import parse_penalty
 from gpuodt.estimators.fitting.training import NoTree
 from gpuodt.search.result import Result
 
@@ -53,7 +54,9 @@ class SizeFrontier(Sequence[Any]):
         if (self.lower_bound < self.objective).any():
             ax.plot(self.n_leaves, self.lower_bound, linestyle="--", label="lower bound")
             ax.legend()
-        penalties = " + split penalties" if self._models[0].split_penalty else ""
+        penalties = (
+            " + split penalties" if any(parse_penalty(self._models[0].split_penalty)) else ""
+        )
         ax.set(xlabel="leaves, at most", ylabel=f"training objective{penalties}")
         if self.lower_bound.min() >= 0:
             ax.set_ylim(bottom=0)

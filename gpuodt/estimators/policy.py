@@ -25,8 +25,9 @@ class OptimalPolicyTree(OptimalTree):
 
     Parameters
     ----------
-    split_penalty : float, default=0
-        The total reward that a split has to earn.
+    split_penalty : float or str, default=0
+        The total reward that a split has to earn. Text such as "0.5%" is that share of the reward
+        between every row's best action and its worst.
     max_depth, min_samples_leaf, max_leaf_nodes, max_thresholds, strategy, time_limit, \
 memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.
@@ -132,6 +133,10 @@ class _PolicyTask(Task):
         super().__init__(weights)
         self._rewards, self._actions = self.keep(rewards), actions
         self.objective = Rewards(self._rewards, self.weights)
+
+    def penalty_base(self) -> float:
+        """The reward that is lost if every row gets its worst action."""
+        return float(self.objective.regrets().max(axis=0).sum())
 
     def outcome(self, members: Members, solution: Solution) -> Actions:
         means = self.means(self._rewards, members)

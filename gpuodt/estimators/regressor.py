@@ -31,8 +31,9 @@ class OptimalTreeRegressor(RegressorMixin, OptimalTree):
 default="squared_error"
         What is summed over the rows. Under squared error a leaf predicts its mean, of any number
         of outputs; under absolute error its median, of one. For your own, see `gpuodt.objectives`.
-    split_penalty : float, default=0
-        Added to that sum for each split.
+    split_penalty : float or str, default=0
+        Added to that sum for each split. Text such as "0.5%" is that share of the sum under one
+        leaf with all rows.
     max_depth, min_samples_leaf, max_leaf_nodes, max_thresholds, strategy, time_limit, \
 memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.

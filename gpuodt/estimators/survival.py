@@ -32,8 +32,9 @@ class OptimalSurvivalTree(OptimalTree):
 
     Parameters
     ----------
-    split_penalty : float, default=0
-        The log-likelihood that a split has to gain.
+    split_penalty : float or str, default=0
+        The log-likelihood that a split has to gain. Text such as "0.5%" is that share of the
+        objective of one leaf with all rows.
     max_depth, min_samples_leaf, max_leaf_nodes, max_thresholds, strategy, time_limit, \
 memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.

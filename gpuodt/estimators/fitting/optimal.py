@@ -60,7 +60,7 @@ class SearchEstimator(SharesClient, TreeEstimator):
     _: KW_ONLY
     min_samples_leaf: float = 1
     max_leaf_nodes: int | None = None
-    split_penalty: float = 0
+    split_penalty: float | str = 0
     max_thresholds: int | str | None = "auto"
     constraints: Sequence[Any] | None = None
     strategy: str = "auto"
@@ -118,7 +118,7 @@ class OptimalTree(SearchEstimator):
         """Fit, and leave it to the caller to tell of a missing proof."""
         settings = read_settings(self)
         training = self._train(X, y, sample_weight, settings)
-        problem, interrupted = settings.for_rows(training.n_rows), False
+        problem, interrupted = training.problem(settings), False
         try:
             solution = training.solve(problem, settings.options)
         except search.Interrupted as stop:
@@ -162,7 +162,7 @@ class OptimalTree(SearchEstimator):
     def _sizes(self, X: Any, y: Any, sample_weight: Any) -> list[Self | NoTree]:
         """The models with at most 1, 2, ... leaves."""
         settings, training = self._again(X, y, sample_weight, Feature.SIZE_FRONTIER)
-        problem = settings.for_rows(training.n_rows)
+        problem = training.problem(settings)
         parameters = self.get_params(deep=False) | {"checkpoint": None}
         models: list[Self | NoTree] = []
         for leaves, solution in enumerate(training.solve_sizes(problem, settings.options), 1):
@@ -217,7 +217,7 @@ class OptimalTree(SearchEstimator):
         settings, training = self._again(X, y, sample_weight, use)
         if not isinstance(training, QueryTraining):
             training = QueryTraining.of(training, Requirements((), training.prepared.schema.names))
-        problem = training.check(settings.for_rows(training.n_rows))
+        problem = training.check(training.problem(settings))
         parameters = self.get_params(deep=False) | {"checkpoint": None}
         return Query(type(self), parameters, training, problem, settings.options)
 

@@ -29,6 +29,9 @@ _PREPARATION_SHARE = 0.75
 # The work of a metric's searches, as "auto" counts it. A penalty or a frontier repeats them.
 _SEARCHES, _SIZES = {Feature.F1: 8, Feature.MCC: 16}, 4
 _BYTES = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+_PERCENT = re.compile(
+    r"\s*((?:\d{1,9}\.?\d{0,99}|\.\d{1,99})(?:e[-+]?\d\d?)?)\s*%\s*", re.IGNORECASE
+)
 
 
 class Settings(NamedTuple):
@@ -37,6 +40,7 @@ class Settings(NamedTuple):
     max_thresholds: int | str | None
     leaf_share: float | None
     features: tuple[Feature, ...] = ()  # none for a method that is no optimal tree
+    penalty_share: Fraction | None = None  # the problem has no penalty until `priced` applies this
     restriction: Restriction | None = None  # set for every query
     min_leaf: int = 1  # that the constraints ask for
 
@@ -48,6 +52,25 @@ class Settings(NamedTuple):
         elif min_leaf <= n_rows:
             return self.problem
         return replace(self.problem, min_leaf=min(min_leaf, n_rows))
+
+    def priced(self, base: Callable[[], float]) -> Settings:
+        """With a penalty in percent turned into the objective's units. `base` gives 100%."""
+        if not self.penalty_share:
+            return self
+        if not 0 <= (whole := base()) < math.inf:
+            raise ValueError(
+                f"split_penalty is a percentage of the cost of one leaf with all rows, but the "
+                f"objective gives {whole} for that. Pass a number, in the objective's units."
+            )
+        # As written, so that 7% of 100 rows is 7 errors exactly.
+        penalty = float(self.penalty_share * Fraction(whole))
+        return self._replace(problem=replace(self.problem, split_penalty=penalty))
+
+    def share_of(self, base: Callable[[], float]) -> float:
+        """The penalty as a share of `base`, where that bears on the choice of tests."""
+        if self.penalty_share or not self.problem.split_penalty or self.restriction:
+            return float(self.penalty_share or 0)
+        return self.problem.split_penalty / whole if (whole := base()) > 0 else 0.0
 
     @property
     def needs_bitsets(self) -> str | None:
@@ -62,7 +85,8 @@ class Settings(NamedTuple):
         saved = options.checkpoint and saved_kind(options.checkpoint)
         stored = "The checkpoint was made with a bitset for each test." * (saved == "binary")
         searches = max((_SEARCHES.get(feature, 1) for feature in self.features), default=1)
-        if searches > 1 and (problem.split_penalty or Feature.SIZE_FRONTIER in self.features):
+        is_priced = problem.split_penalty or self.penalty_share
+        if searches > 1 and (is_priced or Feature.SIZE_FRONTIER in self.features):
             searches *= _SIZES
         return CandidateOptions(
             self.max_thresholds,
@@ -76,6 +100,7 @@ class Settings(NamedTuple):
             restriction=self.restriction,
             memory_limit=options.memory_limit,
             resumable=options.checkpoint is not None,
+            penalty_share=self.share_of(lambda: n_rows),
         )
 
 
@@ -124,10 +149,11 @@ def read_settings(model: Any, uses: Sequence[Feature] = ()) -> Settings:
         read.integer(
             "min_samples_leaf", 1, expected="a number of rows from 1, or a fraction below 1"
         )
+    penalty, penalty_share = parse_penalty(model.split_penalty)
     problem = Problem(
         read.limit("max_depth", 0),
         1 if is_share else int(leaf),
-        read.number("split_penalty", "a finite number, 0 or more"),
+        penalty,
         read.limit("max_leaf_nodes", 1),
     )
     options = replace(
@@ -147,7 +173,9 @@ def read_settings(model: Any, uses: Sequence[Feature] = ()) -> Settings:
     if features := features_of(model):
         features += [*uses, *capabilities.of_options(options)]
         capabilities.check(features)
-    return Settings(problem, options, cuts, leaf if is_share else None, tuple(features))
+    return Settings(
+        problem, options, cuts, leaf if is_share else None, tuple(features), penalty_share
+    )
 
 
 def timed_options(model: Any) -> SearchOptions:
@@ -175,6 +203,16 @@ def refuse_unsaved(model: Any) -> None:
                 f"The {name!r} parameter was {value.description}, which a model file only "
                 f"describes. Pass it again with set_params({name}=...) before fitting."
             )
+
+
+def parse_penalty(penalty: Any) -> tuple[float, Fraction | None]:
+    """A cost, or else the share that text such as "0.5%" stands for."""
+    if isinstance(penalty, str) and (match := _PERCENT.fullmatch(penalty)):
+        return 0.0, Fraction(match[1]) / 100
+    if not (_is_finite(penalty) and penalty >= 0):
+        expected = "a finite number, 0 or more, or a percentage such as '0.5%'"
+        raise _wrong("split_penalty", penalty, expected)
+    return float(penalty), None
 
 
 def parse_bytes(limit: Any) -> int | None:

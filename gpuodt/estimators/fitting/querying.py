@@ -60,6 +60,14 @@ class QueryTraining(Training):
         prepared = super().with_bitsets(settings, kept).prepared
         return replace(self, prepared=prepared, subject=replace(self.subject, prepared=prepared))
 
+    def _penalty_base(self) -> float:
+        """For a metric, the score that is lost by getting every row wrong."""
+        if not self.subject.metric:
+            return super()._penalty_base()
+        loss = self.subject.metric_loss
+        right, wrong = loss(np.array([0, loss.negatives]), np.array([0, loss.positives]))
+        return float(wrong - right)
+
     @property
     def _plain(self) -> bool:
         return self.subject.requirements.plain and not self.subject.metric

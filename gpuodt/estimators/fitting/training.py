@@ -54,6 +54,13 @@ class Training:
     def objective(self) -> Any:
         return self.task and self.task.objective
 
+    def problem(self, settings: Settings) -> Problem:
+        """With the settings that are shares of this table turned into its units."""
+        return settings.priced(self._penalty_base).for_rows(self.n_rows)
+
+    def _penalty_base(self) -> float:
+        return self.task.penalty_base() if self.task else self.n_rows
+
     def with_bitsets(self, settings: Settings, kept: Sequence[int]) -> Self:
         """For a search that cannot use ranked rows. `kept` are the cuts of the fitted tree."""
         wanted = settings.wanted(self.n_rows)
@@ -89,7 +96,8 @@ def prepare_task(X: Any, table: Table, task: Task, settings: Settings, **changes
     """`changes` are to the `CandidateOptions`."""
     if task.kept is not None:
         X, table = open_rows(take_rows(X, task.kept))
-    wanted = replace(settings.wanted(table.shape[0]), **changes)
+    share = 0.0 if task.objective.leaf_seconds else settings.share_of(task.penalty_base)
+    wanted = replace(settings.wanted(table.shape[0]), penalty_share=share, **changes)
     return Training(prepare_for(X, table, task.objective, wanted), task)
 
 

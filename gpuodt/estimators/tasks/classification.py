@@ -89,6 +89,13 @@ class ClassTask(Task):
         chosen, labels = self.choose(counts, members, solution)
         return Classes.of(counts, self.classes, list(map(len, members)), chosen, labels)
 
+    def penalty_base(self) -> float:
+        """The cost of getting every row wrong, each by its dearest mistake."""
+        totals = np.bincount(self.numbers, self.weights, len(self.classes))
+        if self.costs is None:
+            return float(totals.sum())
+        return float(totals @ (self.costs * (1 - np.eye(len(totals)))).max(axis=1))
+
     def counts(self, members: Members) -> NDArray[Any]:
         """[nodes, classes]: weights, summed in their common unit so that ties stay ties."""
         width = len(self.classes)
@@ -112,6 +119,9 @@ class OwnClassTask(ClassTask):
         super().__init__(weighed)
         own = on_rows(own, self.kept, len(weighed.labels.numbers))
         self.objective = own.bind(self.classes[self.numbers], self.weights, self.objective.guide)
+
+    def penalty_base(self) -> float:
+        return Task.penalty_base(self)
 
     def choose(
         self, counts: NDArray[Any], members: Members, solution: Solution

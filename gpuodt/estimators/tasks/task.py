@@ -43,6 +43,12 @@ class Task(ABC):
         """Fitted attributes about the training rows, which the tree does not hold."""
         return {}
 
+    def penalty_base(self) -> float:
+        """What a `split_penalty` of 100% is: by default, the cost of one leaf with all rows."""
+        guide = self.objective.guide
+        rows = guide.classes if guide.values is None else guide.values
+        return float(self.objective.cost(np.arange(len(rows))))
+
     def weights_of(self, rows: NDArray[np.intp]) -> NDArray[np.float64]:
         return np.ones(len(rows)) if self.weights is None else self.weights[rows]
 
