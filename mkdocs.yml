@@ -38,6 +38,7 @@ nav:
       - trees.md
       - cli.md
   - Ask for more:
+      - sparse.md
       - objectives.md
       - own-objective.md
       - constraints.md

@@ -90,6 +90,27 @@ FAULTS = {
             "self._min_leaf",
         ),
     },
+    ("backends/cpu/deep/search.py", "search/test_deep.py"): {
+        "a larger tree pays three splits": (
+            "floor * error + 2 * split",
+            "floor * error + 3 * split",
+        ),
+        "a side is worth a split less": (
+            "rules.error - rules.split\n",
+            "rules.error - 2 * rules.split\n",
+        ),
+        "compiled similarity ignores the leaf size": (
+            "if rules.min_leaf == 1 or inside ==",
+            "if True or inside ==",
+        ),
+        "the compiled key lacks the depth": ("0 if rules.any_depth else node.depth\n", "0\n"),
+    },
+    ("backends/cpu/deep/covers.py", "search/test_deep.py"): {
+        "a test of some worth is dropped": (
+            "rules.split // rules.error if",
+            "2 * rules.split // rules.error if",
+        ),
+    },
     ("methods/queries/explorer.py", "methods/test_queries.py"): {
         "the dual forgets the tolerance": ("float(excess[", "0 * float(excess["),
     },

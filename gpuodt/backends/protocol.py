@@ -209,8 +209,8 @@ class SubtreeSearcher(Protocol):
         """Of its tables."""
 
     @property
-    def has_forgotten(self) -> bool:
-        """Whether a table has been emptied, because it was full."""
+    def has_overflowed(self) -> bool:
+        """Whether a table or a stack has been full, so that further tries may not add up."""
 
     def sweep(self, job: SubtreeSearch, stop: Stop) -> Searched:
         """Raises `Cancelled` soon after `stop` is set."""

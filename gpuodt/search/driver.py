@@ -94,9 +94,9 @@ class Driver:
         return solved
 
     def attempt(self, request: BlockRequest, known: NodeBounds) -> NodeBounds:
-        """Give a kernel one try at a node that is no block."""
+        """Give a kernel of this process one try at a node that is no block."""
         answers: list[Answer] = []
-        self.sweep([request], answers.extend)
+        self.sweep([request], answers.extend, here=True)
         entry, proven = answers[-1].bounds
         return NodeBounds(known.entry.merge(entry), max(known.proven, proven))
 

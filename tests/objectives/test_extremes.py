@@ -296,6 +296,7 @@ def test_ctrl_c_between_searches_keeps_the_tree_and_a_true_bound(monkeypatch):
     assert model.result_.lower_bound <= 0.9975 < model.result_.objective
 
 
+@pytest.mark.usefixtures("frames_only")
 def test_each_search_resumes_from_its_own_checkpoint(tmp_path):
     X, y, _ = ordinary()
     y[X[:, 4] & X[:, 5]] = 999_999_999

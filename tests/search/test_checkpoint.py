@@ -86,11 +86,11 @@ KILLED = """
 import os, signal, sys
 from gpuodt.search import Problem
 from tests.support.clock import FakeClock
-from tests.search.test_thresholds_spread import noise, ranked
-from gpuodt.search.frames.binary.batch import BinaryBatch
-from gpuodt.search.frames.thresholds.recurrence import Recurrence
+from gpuodt.search.frames.binary.deep import DeepKernels
 from tests.support.problems import bitsets
 from tests.search.test_checkpoint import run, table
+
+DeepKernels.suits = DeepKernels.searches = lambda *_: False
 
 def clock(tick=FakeClock(1)):
     if tick() == 150:

@@ -29,7 +29,14 @@ from gpuodt.search import Problem, SearchOptions, solve
 from gpuodt.search.executors.dask.link import Link
 from tests import ROOT
 from tests.support import naive
-from tests.support.cluster import QUIET, Meanwhile, eventually, local_cluster, send_everything
+from tests.support.cluster import (
+    QUIET,
+    Meanwhile,
+    eventually,
+    local_cluster,
+    send_everything,
+    switch_deep_kernels,
+)
 from tests.support.problems import bitsets
 
 PATIENCE = "distributed.comm.timeouts.connect"
@@ -50,6 +57,13 @@ def client(cluster, monkeypatch):
     send_everything(monkeypatch)
     yield cluster
     eventually(lambda: not leftovers(cluster))
+
+
+@pytest.fixture
+def frames_everywhere(client, frames_only):
+    client.run(switch_deep_kernels, False)
+    yield
+    client.run(switch_deep_kernels, True)
 
 
 @pytest.fixture
@@ -199,6 +213,7 @@ def test_two_fits_share_a_cluster(client):
     check_same(models[1], y=Y[::-1])
 
 
+@pytest.mark.usefixtures("frames_everywhere")
 @pytest.mark.parametrize("depth", [4, 5, 6])
 def test_a_time_out_has_a_valid_bound_and_resumes(client, depth, answers, tmp_path, monkeypatch):
     send_everything(monkeypatch, {4: 1e-6, 5: 1e-5, 6: None}[depth])
@@ -216,6 +231,7 @@ def test_a_time_out_has_a_valid_bound_and_resumes(client, depth, answers, tmp_pa
     assert resumed.result_.subtrees < tree(depth, strategy="dfs").fit(X, Y).result_.subtrees
 
 
+@pytest.mark.usefixtures("frames_everywhere")
 def test_an_idle_worker_gets_a_share_of_a_long_subtree(client, answers, monkeypatch):
     # The cluster seems to have idle workers for good. No slice ends, so only a recall splits.
     send_everything(monkeypatch, slice_seconds=1000)
@@ -331,6 +347,7 @@ def test_no_workers(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("fate", "message"), [(signal.SIGKILL, "was lost"), (signal.SIGSTOP, "has not answered")]
 )
+@pytest.mark.usefixtures("frames_only")
 def test_a_lost_scheduler(fate, message, answers, monkeypatch, tmp_path):
     send_everything(monkeypatch, 1e-5)
     dask_command, file = [sys.executable, "-m", "dask"], str(tmp_path / "scheduler.json")

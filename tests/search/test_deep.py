@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor
+from gpuodt.backends import open_subtree_search
 from gpuodt.backends.cpu.deep import backend as compiled
 from gpuodt.backends.protocol import Cancelled, SearchRules, Stop, SubtreeSearch
 from gpuodt.data.bitsets import pack
@@ -161,13 +162,60 @@ def test_stops_keep_true_bounds_and_resume(seed, kernels, tmp_path):
     assert naive.as_tuples(resumed.nodes) == naive.as_tuples(whole.nodes)
 
 
-def test_the_tables_count_against_the_memory_limit():
+@pytest.mark.parametrize("kernels", ["search", "mixed"], indirect=True)
+@pytest.mark.parametrize("seed", range(8))
+def test_a_cluster_has_the_kernels_too(seed, kernels, monkeypatch):
+    pytest.importorskip("distributed")
+    from gpuodt.search.executors.dask import opening
+    from tests.support.cluster import ShuffledLink, send_everything
+
+    monkeypatch.setattr(opening, "Link", ShuffledLink)
+    send_everything(monkeypatch)
+    X, y, problem = hard_problem(seed, [6, None], n_tests=(7, 9))
+    solution = solve(bitsets(X, y), problem, replace(CPU, client=(np.random.default_rng(seed), 2)))
+    expected = solve(bitsets(X, y), problem, FRAMES)
+    assert naive.as_tuples(solution.nodes) == naive.as_tuples(expected.nodes)
+
+
+def noise(n_rows, n_tests):
     rng = np.random.default_rng(0)
-    data, problem = bitsets(rng.random((300, 24)) < 0.5, rng.integers(2, size=300)), Problem(5)
+    return bitsets(rng.random((n_rows, n_tests)) < 0.5, rng.integers(2, size=n_rows))
+
+
+def test_the_tables_count_against_the_memory_limit(monkeypatch):
+    data, problem, opened = noise(300, 16), Problem(6), []
+    monkeypatch.setattr(
+        deep,
+        "open_subtree_search",
+        lambda *given: opened.append(open_subtree_search(*given)) or opened[-1],
+    )
     free = solve(data, problem, CPU)
-    tight = solve(data, problem, replace(CPU, memory_limit=700_000))
-    assert tight.result.peak_bytes <= 700_000 < free.result.peak_bytes
+    tight = solve(data, problem, replace(CPU, memory_limit=1_500_000))
+    assert [each.has_overflowed for each in opened] == [False, True]
+    assert tight.result.peak_bytes <= 1_500_000 < free.result.peak_bytes
     assert naive.as_tuples(tight.nodes) == naive.as_tuples(free.nodes)
+
+
+@pytest.mark.parametrize("kernels", ["search"], indirect=True)
+def test_frames_go_on_where_the_stack_ends(kernels, monkeypatch):
+    monkeypatch.setattr(compiled, "_LEVELS", 6)
+    x = np.arange(12).repeat(2)
+    X, y, problem = x[:, None] > np.arange(11), x % 2, Problem(None, split_penalty=0.5)
+    options = replace(CPU, started=0, time_limit=100, clock=FakeClock(1e-3))
+    check_optimal(X, y, problem, solve(bitsets(X, y), problem, options))
+
+
+def test_tries_are_short_when_time_is(monkeypatch):
+    """A try that the time limit cuts short leaves nothing for the tree or for a checkpoint."""
+    allowances, sweep = [], compiled.CpuSearch.sweep
+    monkeypatch.setattr(
+        compiled.CpuSearch,
+        "sweep",
+        lambda self, job, stop: allowances.append(job.allowance) or sweep(self, job, stop),
+    )
+    options = replace(CPU, started=0, time_limit=0.1, clock=FakeClock(0.004))
+    assert solve(noise(3000, 24), Problem(7), options).result.status == "time_limit"
+    assert 0 < max(allowances) <= 0.1 / 3 * 1e9
 
 
 @pytest.mark.parametrize("kind", [OptimalTreeClassifier, OptimalTreeRegressor])

@@ -10,8 +10,9 @@ from sklearn.datasets import make_classification
 from gpuodt import OptimalTreeClassifier
 from gpuodt.data.guide import Guide
 from gpuodt.objectives import Additive
-from gpuodt.search import Interrupted, Problem, plan, solve, ties
+from gpuodt.search import Interrupted, Problem, SearchOptions, plan, solve, ties
 from gpuodt.search.budget import Budget, OutOfTime
+from gpuodt.search.frames.binary.stages import BinaryStages
 from gpuodt.search.frames.thresholds.stages import ThresholdStages
 from gpuodt.search.improver import Improver
 from gpuodt.search.incumbent import Incumbent
@@ -20,7 +21,7 @@ from tests.search.test_anytime import TICK, check_gap, timed
 from tests.support import naive
 from tests.support.clock import FakeClock
 from tests.support.objectives import packed, twins
-from tests.support.problems import bitsets, optimum, random_table
+from tests.support.problems import bitsets, check_optimal, optimum, random_table
 
 LIMITS = [
     Problem(None, 1, 0, 9),
@@ -218,3 +219,17 @@ def test_auto_takes_more_cuts_only_where_no_proof_is_in_reach(tmp_path):
     assert wide > 2 * n_tests(11)
     assert wide > 2 * n_tests(12, checkpoint=tmp_path / "search.npz")
     assert wide > n_tests(12, memory_limit="40MB")
+
+
+def test_a_perfect_tree_does_not_wait_for_the_tie_rule(monkeypatch):
+    def endless(stages, *_):
+        while True:
+            stages._budget.poll()
+
+    monkeypatch.setattr(BinaryStages, "_first_tree", endless)
+    X = np.random.default_rng(0).random((300, 9)) < 0.5
+    y = (X[:, 0] ^ X[:, 1] ^ X[:, 2]).astype(int)
+    options = SearchOptions(backend="numpy", started=0, time_limit=600, clock=FakeClock(0.01))
+    solution = solve(bitsets(X, y), Problem(None, max_leaves=8), options)
+    check_optimal(X, y, Problem(None, max_leaves=8), solution)
+    assert 2 < solution.result.seconds < 300

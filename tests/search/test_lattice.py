@@ -165,6 +165,7 @@ def test_a_loss_of_rows_has_no_lattice():
         assert lattice.lay_out(driver.space, root, ROOM) is None
 
 
+@pytest.mark.usefixtures("frames_only")
 def test_the_tree_is_the_one_that_frames_pick():
     needed_discrepancies = 0
     for seed in range(70):
@@ -177,9 +178,10 @@ def test_the_tree_is_the_one_that_frames_pick():
         problem = Problem(depth and depth + block_depth - 1, min_leaf, penalty, None, objective)
         with opened(data, problem, block_depth=block_depth) as (driver, root):
             space, full = driver.space, filled(driver.space, root)
-            found = lattice.first_tree(space, full, needful_passes(root, block_depth))
+            limits = list(needful_passes(root, block_depth))
+            found = lattice.first_tree(space, full, limits)
             stages = BinaryStages(driver, Incumbent(driver, root), "auto")
-            expected = stages._first_tree(full.entry.upper)
+            expected = stages._first_tree(full.entry.upper, limits)
             assert found == expected
             needed_discrepancies += (
                 found.get((), 0) not in (0, root.cover.tests[0]) and found[()] > 0

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 from gpuodt.search.executors.dask import executor, pace
 from gpuodt.search.executors.dask.tasks import Notice, Report
 from gpuodt.search.executors.dask.worker import Searcher
+from gpuodt.search.frames.binary.deep import DeepKernels
 from gpuodt.search.node import INFINITE
 
 # An idle cluster otherwise spends a tenth of a core on watching itself.
@@ -51,6 +52,11 @@ def send_everything(monkeypatch, task_seconds=None, slice_seconds=None):
         monkeypatch.setattr(pace.Pace, "most_work", lambda *_: 2 * task_seconds)
     if slice_seconds is not None:
         monkeypatch.setattr(executor.DaskExecutor, "_slice", lambda _: slice_seconds)
+
+
+def switch_deep_kernels(is_on, methods=(DeepKernels.suits, DeepKernels.searches)):
+    """For `Client.run`: what the fixture `frames_only` does, on a worker."""
+    DeepKernels.suits, DeepKernels.searches = methods if is_on else [lambda *_: False] * 2
 
 
 def eventually(condition):

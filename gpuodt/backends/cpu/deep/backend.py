@@ -40,14 +40,14 @@ class CpuSearch:
         return sum(searcher.nbytes for searcher in self._all)
 
     @property
-    def has_forgotten(self) -> bool:
-        return any(searcher.has_forgotten for searcher in self._all)
+    def has_overflowed(self) -> bool:
+        return any(searcher.has_overflowed for searcher in self._all)
 
     def sweep(self, job: SubtreeSearch, stop: Stop) -> Searched:
         with self._lock:
             if not self._idle:
                 # The first table also serves the work that comes one piece at a time.
-                parts = 2 * (self._streams - 1) if self._all else min(2, self._streams)
+                parts = 2 * max(1, self._streams - 1) if self._all else min(2, self._streams)
                 self._all.append(_Searcher(self._data, self._rules, self._most_bytes // parts))
                 self._idle.append(self._all[-1])
             searcher = min(self._idle, key=self._all.index)
@@ -64,7 +64,7 @@ class CpuSearch:
 class _Searcher:
     def __init__(self, data: Bitsets, rules: SearchRules, most_bytes: int) -> None:
         self._rules, self._stack = rules, _stack_for(data)
-        self.has_forgotten = False
+        self.has_overflowed = False
         self._width = state.KEY + self._stack.keys.shape[1]
         # While a table grows, the old one is there too.
         self._most_entries = min(max(2, int(0.8 * most_bytes) // (8 * self._width + 32)), 1 << 30)
@@ -87,7 +87,6 @@ class _Searcher:
         counters[state.WORK] = counters[state.N_SOLVED] = 0
         if counters[state.N_ENTRIES] == self._most_entries:
             self._store.slots[:] = counters[state.N_ENTRIES] = 0
-            self.has_forgotten = True
         while True:
             if counters[state.N_ENTRIES] == len(self._store.entries):
                 self._grow()
@@ -96,6 +95,9 @@ class _Searcher:
             is_done = search(stack, self._store, rules, job.allowance, stop.flag)
             is_full = counters[state.N_ENTRIES] == len(self._store.entries)
             if is_done or not is_full or len(self._store.entries) == self._most_entries:
+                self.has_overflowed |= (
+                    not (is_done or stop.flag[0]) and counters[state.WORK] < job.allowance
+                )
                 tree, n_solved = self._codes(int(node["tree"])), int(counters[state.N_SOLVED])
                 return Searched(int(node["lower"]), int(node["upper"]), tree, n_solved)
 

@@ -1,4 +1,4 @@
-"""DL8.5 as one compiled loop, with an explicit stack. `docs/search.md` states its bounds.
+"""DL8.5 as one compiled loop, with an explicit stack. `docs/bounds.md` states its bounds.
 
 It solves the same subproblems as the frames of `search.frames.binary`, and ranks tests as they do,
 so a limit on discrepancies means the same here. Wherever it stops, its bounds are true.

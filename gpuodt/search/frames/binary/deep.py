@@ -23,7 +23,8 @@ from gpuodt.search.options import SearchOptions
 UNCOUNTED = 1 << 20  # more discrepancies than any tree spends
 
 # A node that takes longer gets a frame, which a checkpoint can save, and its children are tried.
-_TRY_SECONDS = 0.25
+_TRY_SECONDS, _TRY_SHARE = 0.25, 1 / 32
+_LONGEST_FILL = 60.0  # seconds: a checkpoint keeps no part of a lattice
 _WORK_A_SECOND = 1e9
 # Sweeps win on larger blocks, counted in triples of tests. With each further level, the search's
 # table and bounds spare it more.
@@ -31,16 +32,12 @@ _SMALL_BLOCK, _GAIN_A_LEVEL = 25_000, 3.0
 _ROWS_THAT_DOUBLE = 1500  # the time for a triple
 # The search goes first, for as long as laying out a lattice may take, and then for this share of
 # the time that filling it would.
-_LAYOUT_SECONDS, _SHARE_BEFORE_FILL = 1e-3, 1 / 8
+_SHARE_BEFORE_FILL = 1 / 8
+_LAYOUT_SECONDS, _LAYOUTS_BELOW_ROOT = 1e-3, 10  # nodes are many, and few have a lattice
 _FILL_TRIES = 4  # a lattice is sure to end, so it may take as long as this many tries
 _FEW_TESTS = 12  # below the root, a node with more is not worth laying out for a lattice alone
 _WAVE_SECONDS = 1e-4  # that a frame spends on each block
 _DEFAULT_MEMORY = 1 << 30
-
-
-def deep_request(node: Node, lower: int, bound: int, seconds: float | None = None) -> BlockRequest:
-    """The kernels give up after about so many seconds of work."""
-    return BlockRequest(node, lower, bound, False, False, seconds or _TRY_SECONDS, 0)
 
 
 class DeepKernels:
@@ -50,17 +47,18 @@ class DeepKernels:
 
     def __init__(self, space: Space, options: SearchOptions, features: list[Feature]) -> None:
         self._space, self._memory = space, options.memory_limit or _DEFAULT_MEMORY
-        # The switches for experiments are those of the frames. A cluster is sent frames, too.
-        is_tuned = options.bounds_off or options.cache_entries is not None or options.client
+        # The switches for experiments are those of the frames.
+        is_tuned = options.bounds_off or options.cache_entries is not None
         is_tuned = is_tuned or (options.value_order, options.block_depth) != ("gini", 4)
         self._is_on = not (is_tuned or obstacle(Feature.LATTICE, features))
-        # The compiled search counts rows, so real weights and costs have only the lattice.
-        self._counts = isinstance(space.loss, Errors) and not obstacle(
-            Feature.SUBTREE_SEARCH, features
-        )
+        # Real weights are summed, not counted, so they have the lattice alone.
+        is_counted = isinstance(space.loss, Errors)
+        self._counts = is_counted and not obstacle(Feature.SUBTREE_SEARCH, features)
+        self._is_spread = options.client is not None
         self._is_saved = options.checkpoint is not None
         self.screens = False  # as in `SubtreeSearch`
-        self.root_seconds = 0.0  # that the lattice of all rows may take
+        self._try_seconds = _TRY_SECONDS
+        self._root_seconds = 0.0  # that the lattice of all rows may take
         self.filled: lattice.Filled | None = None  # that lattice, once it is filled
         self._filled_bytes = self._accounted = 0
 
@@ -68,9 +66,22 @@ class DeepKernels:
     def streams(self) -> int:
         return self._space.backend.streams
 
+    def pace(self, seconds_left: float) -> None:
+        """What a try finds is lost if time runs out in it, so each takes a small share of that."""
+        self._try_seconds = min(_TRY_SECONDS, max(seconds_left, 0) * _TRY_SHARE + _LAYOUT_SECONDS)
+        self._root_seconds = min(seconds_left / 2, _LONGEST_FILL)
+
+    def request(
+        self, node: Node, lower: int, bound: int, seconds: float | None = None
+    ) -> BlockRequest:
+        """The kernels give up after about so many seconds of work."""
+        return BlockRequest(node, lower, bound, False, False, seconds or self._try_seconds, 0)
+
     def suits(self, node: Node) -> bool:
         if node.is_block or node.leaves or not self._is_on:
             return False
+        if self._is_spread:  # the workers have kernels too, but no table in common
+            return not node.cover.itemset and self._is_pruned_well(node)
         has_few_tests = len(node.cover.tests) <= _FEW_TESTS or not node.cover.itemset
         return self.searches(node) or (has_few_tests and node.discrepancies == UNLIMITED)
 
@@ -88,9 +99,11 @@ class DeepKernels:
 
     def keeps(self, root: Node) -> bool:
         """Whether to try the root again and again. Its table then does better than frames would."""
-        if not (self._searcher and self.searches(root)) or self._searcher.has_forgotten:
+        if not (self._searcher and self.searches(root)) or self._searcher.has_overflowed:
             return False
-        return not self._is_saved and (self.streams == 1 or self._is_pruned_well(root))
+        if self._is_saved or self._is_spread:
+            return False
+        return self.streams == 1 or self._is_pruned_well(root)
 
     def sweep(self, request: BlockRequest, stop: Stop) -> tuple[Entry, int]:
         """What is known of the node afterwards, and how many subtrees of depth 2 that took."""
@@ -109,9 +122,7 @@ class DeepKernels:
                 entry = Entry(lower, upper, tree, min(node.discrepancies, UNCOUNTED))
             return entry.lower >= min(entry.upper, request.bound)
 
-        first = _LAYOUT_SECONDS * (len(node.cover.tests) / _FEW_TESTS) ** (
-            2 if node.cover.itemset else 0
-        )
+        first = _LAYOUT_SECONDS * (_LAYOUTS_BELOW_ROOT if node.cover.itemset else 1)
         if node.discrepancies < UNLIMITED:
             settles(request.seconds)
         elif not settles(min(first, request.seconds)):
@@ -146,7 +157,7 @@ class DeepKernels:
         if cover.itemset:
             room //= 2 * self.streams
         else:
-            most = max(most, self.root_seconds)
+            most = max(most, self._root_seconds)
         levels, n_tests = node.depth - space.block_depth, len(cover.tests)
         block = block_seconds(space.backend, n_tests, cover.rows >> levels, space.block_depth)
         n_blocks = max(

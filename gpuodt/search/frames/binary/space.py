@@ -19,7 +19,7 @@ from gpuodt.search.cache import NodeBounds
 from gpuodt.search.capabilities import Feature, obstacle
 from gpuodt.search.frames.binary import orders
 from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
-from gpuodt.search.frames.binary.deep import DeepBatch, DeepKernels, deep_request
+from gpuodt.search.frames.binary.deep import DeepBatch, DeepKernels
 from gpuodt.search.frames.binary.frame import BinaryFrame
 from gpuodt.search.frames.protocol import Frame, Space
 from gpuodt.search.node import INFINITE, UNLIMITED, Cover, Itemset, Node, as_array
@@ -104,7 +104,7 @@ class BinarySpace(Space):
     ) -> BlockRequest:
         if node.is_block:
             return super().request(node, lower, bound, ties, relaxed)
-        return deep_request(node, lower, bound)
+        return self.deep.request(node, lower, bound)
 
     def batch(self, requests: list[BlockRequest], listener: Listener) -> Batch:
         if not requests[0].node.is_block:

@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import bounds, plan, ties
 from gpuodt.search.batch import Answer, block_seconds
+from gpuodt.search.budget import OutOfTime
 from gpuodt.search.cache import Choice, NodeBounds
 from gpuodt.search.driver import Driver
 from gpuodt.search.frames.binary import lattice
-from gpuodt.search.frames.binary.deep import UNCOUNTED, deep_request
+from gpuodt.search.frames.binary.deep import UNCOUNTED
 from gpuodt.search.frames.binary.space import BinarySpace
 from gpuodt.search.frames.binary.strategies import STRATEGIES, needful_passes
 from gpuodt.search.frames.protocol import Branch, Frame
+from gpuodt.search.improver import Improver
 from gpuodt.search.incumbent import QUICK_SECONDS, Incumbent
 from gpuodt.search.node import INFINITE, UNLIMITED, Itemset, Node, both_sides
 
 _QUICK_TRY_SECONDS = 0.01  # for the kernels, before any start
-_LONGEST_FILL = 60.0  # seconds: a checkpoint keeps no part of a lattice
-_FIRST_TURN, _TURN_GROWTH = 0.05, 1.3  # in seconds
+_FIRST_TURN, _TURN_GROWTH, _LONGEST_TURN = 0.01, 1.3, 1.0  # in seconds
 _PROOF_TURNS = 3  # for each turn of the passes
+# Of the time, for local search until it has nothing more to try. Leaf budgets are seldom proven.
+_BUDGET_SHARE, _PRICED_SHARE = 0.75, 0.5
+_CLUSTER_SHARE = 0.1  # no task is sent in a turn
 _TIE_TRIES = 8  # the tie rule may take the compiled search this many times as long as the proof
+_TIE_SECONDS = 2.0  # at least, for the tie rule after a proof that took no search
 
 
 class BinaryStages:
@@ -35,6 +41,11 @@ class BinaryStages:
         self._incumbent, self._root = incumbent, incumbent.root
         self._choice: Choice | None = None  # of a root that is a block
         self._winner: Frame | None = None  # the pass that found the best tree
+        cover = self._root.cover
+        self._floor = bounds.least_cost(cover.errors, cover.floor, self._space.prices)
+        is_sparse = self._root.leaves or self._space.problem.split_penalty
+        is_deep = self._root.depth > self._space.block_depth + 1
+        self._improver = Improver(driver, incumbent) if is_sparse and is_deep else None
 
     def start(self) -> None:
         root, space, incumbent = self._root, self._space, self._incumbent
@@ -44,9 +55,11 @@ class BinaryStages:
         if is_quick and root.is_block:
             incumbent.offer(incumbent.best)
             return
-        if self._try_root(_QUICK_TRY_SECONDS):
+        if self._try_root(min(_QUICK_TRY_SECONDS, self._budget.time_limit / 32 + 1e-4)):
             return
         greedy = incumbent.grow(self._driver.budget.time_limit)
+        if self._improver:
+            return
         # The search itself begins with the greedy tree's blocks, but shows no gain until the last.
         for depth in range(2, space.block_depth + (not is_quick)):
             if depth < root.depth and not incumbent.is_proven:
@@ -58,22 +71,30 @@ class BinaryStages:
             if not incumbent.is_proven:
                 self._choice = self._solve_root()
             return
-        self._deep.root_seconds = min(self._budget.left() / 2, _LONGEST_FILL)
-        if incumbent.is_proven or self._try_root(None):
-            return
+        self._deep.pace(self._budget.left())
+        self._offer(NodeBounds(incumbent.best, incumbent.best.lower))  # the improver's time begins
         passes = STRATEGIES[self._strategy].passes(root, self._space.block_depth)
         limits = [limit for limit in passes if limit not in incumbent.passes]
-        # The passes find good trees early, but the compiled search seldom needs them for its proof.
-        takes_turns, turn = self._strategy == "auto" and self._deep.searches(root), _FIRST_TURN
-        while not incumbent.is_proven:
-            ends = self._budget.seconds() + turn if takes_turns else math.inf
-            while len(limits) > takes_turns and self._search(limits[0], ends):
+        if self._strategy == "auto" and self._deep.suits(root) and self._deep.searches(root):
+            return self._take_turns(limits[:-1])
+        self._try_root(None)
+        for limit in limits:
+            self._search(limit, math.inf)
+
+    def _take_turns(self, limits: list[int]) -> None:
+        """The passes find good trees early, but the compiled search seldom needs them to prove."""
+        turn = _FIRST_TURN
+        while not self._incumbent.is_proven:
+            ends = self._budget.seconds() + turn
+            while limits and self._search(limits[0], ends):
                 del limits[0]
-            if takes_turns and self._deep.keeps(root):
+            if self._deep.keeps(self._root):
                 self._try_root(_PROOF_TURNS * turn)
-            elif takes_turns:
+            else:
                 self._search(UNLIMITED, self._budget.seconds() + _PROOF_TURNS * turn)
-            turn *= _TURN_GROWTH
+            turn = min(
+                turn * _TURN_GROWTH, _LONGEST_TURN, max(self._budget.left() / 16, _FIRST_TURN)
+            )
 
     def pick(self) -> tuple[plan.Places, bool]:
         root, best, greedy = self._root, self._incumbent.best, self._incumbent.greedy
@@ -86,11 +107,12 @@ class BinaryStages:
         if self._deep.filled and self._deep.filled.node.key == root.key:
             tree = lattice.first_tree(self._space, self._deep.filled, limits)
         elif best.lower < best.upper or not repeats:
-            tree = plan.unfold(
-                best.plan
-            )  # the rule looks for costs that are equal to the last tick
+            # The rule looks for costs that are equal to the last tick.
+            tree = plan.unfold(best.plan)
         elif greedy and not root.leaves and greedy.best().upper == best.upper:
             tree = plan.unfold(greedy.skeleton())  # it spends no discrepancy, so the rule takes it
+        elif self._improver and best.upper <= self._floor:
+            tree = self._first_tree_soon(limits) or plan.unfold(best.plan)
         else:
             tree = self._first_tree(best.upper, limits)
         return ties.fill_stubs(self._driver, tree), True
@@ -101,8 +123,8 @@ class BinaryStages:
         known = NodeBounds(incumbent.best, incumbent.best.lower)
         if self._driver.goes_whole(root, known, INFINITE):
             incumbent.offer(incumbent.best)
-            request = deep_request(root, known.proven, known.entry.upper, seconds)
-            incumbent.offer(*self._driver.attempt(request, known))
+            request = self._deep.request(root, known.proven, known.entry.upper, seconds)
+            self._offer(self._driver.attempt(request, known))
             if incumbent.is_proven and self._deep.searches(root):
                 self._tried_seconds = max(request.seconds, self._budget.seconds())
         return incumbent.is_proven
@@ -118,7 +140,7 @@ class BinaryStages:
 
         node = self._within(discrepancies)
         (found, _), frame = self._driver.solve(node, upper, lower, watch, self._strategy)
-        if is_finished := found.lower >= min(upper, found.upper):
+        if is_finished := found.lower >= incumbent.best.upper:
             incumbent.passes[discrepancies] = found.lower
             self._winner = frame if found.upper < upper else self._winner
         return is_finished
@@ -127,6 +149,12 @@ class BinaryStages:
         """Says whether only rounding is left to gain, which ends a pass."""
         incumbent = self._incumbent
         incumbent.offer(*found)
+        if self._improver:
+            share = _BUDGET_SHARE if self._root.leaves else _PRICED_SHARE
+            is_alone = self._driver.executor.local is self._driver.executor
+            self._improver.take_turn(share if is_alone else _CLUSTER_SHARE)
+            if frame := self._driver.root:
+                frame.tighten(min(frame.bound, incumbent.best.upper))
         return incumbent.best.lower < incumbent.best.upper and incumbent.is_proven
 
     def _solve_root(self) -> Choice:
@@ -140,6 +168,15 @@ class BinaryStages:
             self._root.cover, self._root.depth, self._root.leaves, discrepancies
         )
 
+    def _first_tree_soon(self, limits: list[int]) -> plan.Places | None:
+        """Local search may reach the floor, which is its own proof, long before any pass would."""
+        now = self._budget.seconds()
+        ends = min(now + max(_TIE_SECONDS, 2 * now), self._budget.time_limit)
+        with suppress(OutOfTime), self._budget.until(ends):
+            return self._first_tree(self._incumbent.best.upper, limits)
+        self._driver.abandon()
+        return None
+
     def _first_tree(self, optimum: int, limits: list[int]) -> plan.Places:
         """The tests above the blocks, each the first that leads to an optimal tree.
 
@@ -148,8 +185,7 @@ class BinaryStages:
         space, passes = self._space, self._incumbent.passes
         roots = [self._within(n) for n in limits if passes.get(n, NO_BOUND) <= optimum]
         # Unless a tree at the floor ended it, the proof left bounds that rule most branches out.
-        cover = self._root.cover
-        self._deep.screens = optimum > bounds.least_cost(cover.errors, cover.floor, space.prices)
+        self._deep.screens = optimum > self._floor
         if (
             self._tried_seconds
             and (found := self._first_tree_by_kernel(roots, optimum)) is not None
@@ -184,7 +220,9 @@ class BinaryStages:
                 root.within(min(root.discrepancies, UNCOUNTED)),
                 max(1.0, _TIE_TRIES * self._tried_seconds),
             )
-            self._driver.sweep([deep_request(node, optimum, optimum + 1, seconds)], answers.extend)
+            self._driver.sweep(
+                [self._deep.request(node, optimum, optimum + 1, seconds)], answers.extend, here=True
+            )
             if (entry := answers[-1].entry).upper == optimum:
                 return self._above_blocks(plan.unfold(entry.plan))
             if entry.lower <= optimum:
