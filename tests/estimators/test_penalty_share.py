@@ -13,7 +13,6 @@ from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, OptimalTreeRe
 from gpuodt.cli.app import app
 from gpuodt.estimators.fitting.parameters import read_settings
 from gpuodt.objectives import Additive
-from tests.support.clock import FakeClock
 from tests.support.tasks import KINDS, case
 
 RNG = np.random.default_rng(0)
@@ -119,7 +118,7 @@ def test_without_a_depth_limit_the_tests_include_those_of_depth_4(kind, tmp_path
 
     def tests(depth, **parameters):
         model = kind(depth, split_penalty="1%", **parameters)
-        training = model._train(table, y, None, read_settings(model, FakeClock(0), 0))
+        training = model._train(table, y, None, read_settings(model))
         return {question.test for question in training.prepared.questions}
 
     assert tests(4) <= tests(None)

@@ -12,6 +12,7 @@ from gpuodt.backends.cpu import CpuBackend
 from gpuodt.search import Problem, SearchOptions, bounds, solve
 from gpuodt.search.frames.binary.space import BinarySpace
 from tests.support import naive
+from tests.support.clock import FakeClock
 from tests.support.problems import bitsets, check_optimal, hard_problem, random_problem
 
 pytestmark = pytest.mark.usefixtures("frames_only")
@@ -103,7 +104,8 @@ def test_relaxation_spares_most_exact_sweeps(monkeypatch):
 @pytest.mark.parametrize("name", sorted(set(bounds.NAMES) - {"relaxation"}))
 def test_each_bound_saves_work(name):
     def subtrees(off):
-        options = SearchOptions("dfs", backend="cpu", n_jobs=1, bounds_off=off)
+        options = SearchOptions("dfs", backend="cpu", n_jobs=1, bounds_off=frozenset(off))
+        options = replace(options, started=0, clock=FakeClock(0))  # no time for local search
         problems = (hard_problem(seed, [5, 6], n_tests=(9, 12)) for seed in range(16))
         return sum(solve(bitsets(X, y), p, options).result.subtrees for X, y, p in problems)
 
