@@ -30,6 +30,10 @@ _WORK_A_SECOND = 1e9
 # table and bounds spare it more.
 _SMALL_BLOCK, _GAIN_A_LEVEL = 25_000, 3.0
 _ROWS_THAT_DOUBLE = 1500  # the time for a triple
+# Its bounds count rows, so they prune little where even a good tree makes many avoidable errors.
+# Sweeps then win on all but the smallest blocks.
+_FEW_ERRORS, _ERRORS_A_LEVEL, _SMALLEST_BLOCK = 20, 8.0, 2500
+_STUMP_ERRORS_LEFT = 1 / 4  # the guess, until there is a better tree to go by
 # The search goes first, for as long as laying out a lattice may take, and then for this share of
 # the time that filling it would.
 _SHARE_BEFORE_FILL = 1 / 8
@@ -57,6 +61,7 @@ class DeepKernels:
         self._is_spread = options.client is not None
         self._is_saved = options.checkpoint is not None
         self.screens = False  # as in `SubtreeSearch`
+        self._error_rate: float | None = None  # avoidable errors for each row
         self._try_seconds = _TRY_SECONDS
         self._root_seconds = 0.0  # that the lattice of all rows may take
         self.filled: lattice.Filled | None = None  # that lattice, once it is filled
@@ -70,6 +75,11 @@ class DeepKernels:
         """What a try finds is lost if time runs out in it, so each takes a small share of that."""
         self._try_seconds = min(_TRY_SECONDS, max(seconds_left, 0) * _TRY_SHARE + _LAYOUT_SECONDS)
         self._root_seconds = min(seconds_left / 2, _LONGEST_FILL)
+
+    def expect(self, root: Node, cost: int) -> None:
+        """Take a good tree's cost as the measure of how well bounds will prune."""
+        avoidable = cost / self._space.prices.error - root.cover.floor
+        self._error_rate = avoidable / root.cover.rows
 
     def request(
         self, node: Node, lower: int, bound: int, seconds: float | None = None
@@ -87,15 +97,10 @@ class DeepKernels:
 
     def searches(self, node: Node) -> bool:
         """Whether the compiled search is likely to beat waves of sweeps."""
-        space, cover = self._space, node.cover
         if node.is_block or node.leaves or not self._is_on:
             return False
-        if not self._is_pruned_well(node):
-            levels = node.depth - space.block_depth
-            block = comb(len(cover.tests), 3) * (1 + (cover.rows >> levels) / _ROWS_THAT_DOUBLE)
-            if block > _SMALL_BLOCK * _GAIN_A_LEVEL ** min(levels - 1, 8):
-                return False
-        return self._searcher is not None
+        is_faster = self._is_pruned_well(node) or self._beats_sweeps(node)
+        return is_faster and self._searcher is not None
 
     def keeps(self, root: Node) -> bool:
         """Whether to try the root again and again. Its table then does better than frames would."""
@@ -149,6 +154,18 @@ class DeepKernels:
         """Where no depth is what limits a tree, bounds and the table spare most of the work."""
         space, avoidable = self._space, node.cover.errors - node.cover.floor
         return space.any_depth or bounds.price_binds(avoidable, node.depth, space.prices)
+
+    def _beats_sweeps(self, node: Node) -> bool:
+        cover, levels = node.cover, node.depth - self._space.block_depth
+        block = comb(len(cover.tests), 3) * (1 + (cover.rows >> levels) / _ROWS_THAT_DOUBLE)
+        errors = (min(cover.stump_errors, cover.errors) - cover.floor) * _STUMP_ERRORS_LEFT
+        if self._error_rate is not None:
+            errors = self._error_rate * cover.rows
+        further = min(levels - 1, 8)
+        has_few_errors = errors <= _FEW_ERRORS * _ERRORS_A_LEVEL**further
+        return (
+            block <= (_SMALL_BLOCK if has_few_errors else _SMALLEST_BLOCK) * _GAIN_A_LEVEL**further
+        )
 
     def _lay_out(self, request: BlockRequest) -> lattice.Layout | None:
         """None unless the lattice fits, and is likely to be faster than frames."""

@@ -72,6 +72,8 @@ class BinaryStages:
                 self._choice = self._solve_root()
             return
         self._deep.pace(self._budget.left())
+        if not incumbent.is_proven:
+            self._deep.expect(root, incumbent.best.upper)
         self._offer(NodeBounds(incumbent.best, incumbent.best.lower))  # the improver's time begins
         passes = STRATEGIES[self._strategy].passes(root, self._space.block_depth)
         limits = [limit for limit in passes if limit not in incumbent.passes]
