@@ -126,7 +126,8 @@ def deep(options, report):
 
 
 def main():
-    parts = {"priced": priced, "fico": fico, "deep": deep}
+    # A new process starts with its parent's peak memory on record, so fico goes before any peer.
+    parts = {"fico": fico, "priced": priced, "deep": deep}
     options = parser(__doc__, parts)
     options.add_argument("--sets", nargs="+")
     options.add_argument("--shares", nargs="+", type=float, default=SHARES)
