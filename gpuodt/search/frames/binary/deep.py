@@ -65,6 +65,7 @@ class DeepKernels:
         self._try_seconds = _TRY_SECONDS
         self._root_seconds = 0.0  # that the lattice of all rows may take
         self.filled: lattice.Filled | None = None  # that lattice, once it is filled
+        self._without_lattice = b""  # the root's key, once its lattice has been ruled out
         self._filled_bytes = self._accounted = 0
 
     @property
@@ -92,8 +93,9 @@ class DeepKernels:
             return False
         if self._is_spread:  # the workers have kernels too, but no table in common
             return not node.cover.itemset and self._is_pruned_well(node)
+        may_fill = node.discrepancies == UNLIMITED and node.key != self._without_lattice
         has_few_tests = len(node.cover.tests) <= _FEW_TESTS or not node.cover.itemset
-        return self.searches(node) or (has_few_tests and node.discrepancies == UNLIMITED)
+        return self.searches(node) or (may_fill and has_few_tests)
 
     def searches(self, node: Node) -> bool:
         """Whether the compiled search is likely to beat waves of sweeps."""
@@ -170,6 +172,8 @@ class DeepKernels:
     def _lay_out(self, request: BlockRequest) -> lattice.Layout | None:
         """None unless the lattice fits, and is likely to be faster than frames."""
         space, node, cover = self._space, request.node, request.node.cover
+        if node.key == self._without_lattice:
+            return None
         most, room = _FILL_TRIES * request.seconds, self._memory * 3 // 4 - self._table_bytes
         if cover.itemset:
             room //= 2 * self.streams
@@ -181,11 +185,11 @@ class DeepKernels:
             comb(n_tests, asked) << (asked - 1) for asked in range(1, min(levels, 8) + 1)
         )
         layout = lattice.lay_out(space, node, room - self._filled_bytes)
-        return (
-            layout
-            if layout and layout.seconds <= min(most, n_blocks * (block + _WAVE_SECONDS))
-            else None
-        )
+        if layout and layout.seconds <= n_blocks * (block + _WAVE_SECONDS):
+            return layout if layout.seconds <= most else None
+        if not cover.itemset:
+            self._without_lattice = node.key
+        return None
 
     @cached_property
     def _searcher(self) -> SubtreeSearcher | None:

@@ -91,10 +91,11 @@ class ThresholdFrame(Frame):
         blocks: list[tuple[Slot, BlockRequest]] = []
         steps = 0
         while len(blocks) < size and steps < _STEPS_A_WAVE and (slot := self._next_slot()):
-            bound, known = self._bound_of(slot), _unknown(slot.lower)
-            if slot.lower < bound:
+            if slot.lower < (bound := self._bound_of(slot)):
                 node, known, was_surveyed = self._meet(context, slot)
                 steps += _STEPS_A_WAVE * was_surveyed
+            else:
+                known = _unknown(slot.lower)
             if (lower := max(known.entry.lower, slot.lower)) >= min(bound, known.entry.upper):
                 self._cuts.learn(slot.probe, slot.answer, known.entry)
                 steps += 1
