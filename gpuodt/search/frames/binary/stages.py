@@ -218,16 +218,16 @@ class BinaryStages:
         answers: list[Answer] = []
         for root in roots:
             self._deep.screens |= root.discrepancies == UNLIMITED
-            node, seconds = (
-                root.within(min(root.discrepancies, UNCOUNTED)),
-                max(1.0, _TIE_TRIES * self._tried_seconds),
-            )
-            self._driver.sweep(
-                [self._deep.request(node, optimum, optimum + 1, seconds)], answers.extend, here=True
-            )
-            if (entry := answers[-1].entry).upper == optimum:
-                return self._above_blocks(plan.unfold(entry.plan))
-            if entry.lower <= optimum:
+            node = root.within(min(root.discrepancies, UNCOUNTED))
+            # A quick try needs no thread, and what it solves stays in the table.
+            for seconds in (_QUICK_TRY_SECONDS, max(1.0, _TIE_TRIES * self._tried_seconds)):
+                request = self._deep.request(node, optimum, optimum + 1, seconds)
+                self._driver.sweep([request], answers.extend, here=True)
+                if (entry := answers[-1].entry).upper == optimum:
+                    return self._above_blocks(plan.unfold(entry.plan))
+                if entry.lower > optimum:
+                    break
+            else:
                 break
         return None
 
