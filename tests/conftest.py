@@ -48,7 +48,7 @@ def frames_only(monkeypatch):
     """The compiled search and the lattice would solve a small problem before any frame opens."""
     from gpuodt.search.frames.binary.deep import DeepKernels
 
-    for name in ("suits", "searches"):
+    for name in ("suits", "searches", "shares_blocks"):
         monkeypatch.setattr(DeepKernels, name, lambda *_: False)
 
 

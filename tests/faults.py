@@ -105,6 +105,17 @@ FAULTS = {
         ),
         "the compiled key lacks the depth": ("0 if rules.any_depth else node.depth\n", "0\n"),
     },
+    ("backends/cpu/children.py", "search/test_children.py"): {
+        "a test is not offered to the last triple": (
+            "comb(width - first, 3))",
+            "comb(width - first, 3) - 8)",
+        ),
+        "a child forgets the tests before it": ("for other in range(1,", "for other in range(f,"),
+    },
+    ("search/frames/binary/children.py", "search/test_children.py"): {
+        "the last of equal roots wins": (") < best.upper:", ") <= best.upper:"),
+        "an empty side stays in the plan": (" if side in reached]", "]"),
+    },
     ("backends/cpu/deep/covers.py", "search/test_deep.py"): {
         "a test of some worth is dropped": (
             "rules.split // rules.error if",

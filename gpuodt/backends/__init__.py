@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import warnings
 from math import comb, sqrt
-from typing import overload
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gpuodt.backends.cuts.table import Table
 from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
@@ -12,6 +15,7 @@ from gpuodt.backends.protocol import (
     AnyBackend,
     BackendError,
     BitsetBackend,
+    ChildSweeper,
     CutBackend,
     SearchRules,
     SubtreeSearcher,
@@ -93,6 +97,20 @@ def open_subtree_search(
         return None
     fits = 4 * stack_bytes(data) <= most_bytes
     return CpuSearch(data, rules, backend.streams, most_bytes) if fits else None
+
+
+def open_children(
+    backend: AnyBackend, tests: NDArray[np.int32], rows: NDArray[Any], most_bytes: int
+) -> ChildSweeper | None:
+    """For counted errors. `rows` is [answer, rank]. None on other back ends, or without room."""
+    if backend.name != "cpu":
+        return None
+    from gpuodt.backends.cpu import CpuBackend
+    from gpuodt.backends.cpu.children import CpuChildren
+
+    assert isinstance(backend, CpuBackend)
+    fits = backend.streams * backend.matrix_bytes(len(tests)) <= most_bytes
+    return CpuChildren(backend, tests, rows) if fits else None
 
 
 def _needs_host(loss: Loss | None) -> bool:

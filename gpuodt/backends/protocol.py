@@ -216,6 +216,28 @@ class SubtreeSearcher(Protocol):
         """Raises `Cancelled` soon after `stop` is set."""
 
 
+class Child(NamedTuple):
+    """A best subtree of depth 4. Its tests may send all rows one way."""
+
+    errors: int
+    top: int
+    no: int  # the test that heads that side
+    yes: int
+
+
+class ChildSweeper(Protocol):
+    """Solves both children of each of the root's tests at depth 4, with no other limit or price."""
+
+    streams: int
+    batch_seconds: float
+
+    def sweep(self, ranks: range, stop: Stop) -> list[Any]:
+        """Something for `settle`, for each test. Several threads may call it at once."""
+
+    def settle(self, rank: int, swept: Any) -> tuple[Child, Child]:
+        """The tests must come in their order, as each rests on those before it."""
+
+
 class Backend(Protocol[Covers, Found_co, Job_contra, Answer_co]):
     """Batched kernels. Every method blocks, and may be called from several threads at once."""
 

@@ -46,6 +46,15 @@ def test_the_optimum(backend, kind):
         )
 
 
+@pytest.mark.usefixtures("frames_only")
+@pytest.mark.parametrize("kind", IN_KERNELS)
+def test_the_optimum_by_frames(kind):
+    """The bounds between a frame's children, which a lattice would not use."""
+    sizes = {"n_tests": (3, 8), "row_counts": [2, 12, 40, 65, 130]}
+    for seed in range(18):
+        check_objective(kind, seed, SearchOptions(backend="cpu"), [5, 6, None], **sizes)
+
+
 @pytest.mark.parametrize("kind", ON_HOST)
 @pytest.mark.parametrize("name", ["cpu", "numpy"])
 def test_the_optimum_on_the_host(name, kind):

@@ -35,6 +35,7 @@ from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
 
+_NO_STUMPS = np.empty(0, np.int32)
 _STORE_BYTES = 1 << 28  # for the matrices of one parent
 _KEPT_BYTES = 1 << 24  # a thread keeps a buffer up to this size for its next sweep
 _SHARE_SECONDS = 0.01  # less work than this is not worth another thread
@@ -86,6 +87,22 @@ class CpuBackend:
                 self._run(job, shared, out, stop, steps, (first, last), (max(first, 1), last))
         stop.check()
         return out
+
+    def sweep_margins(
+        self, job: Sweep, margins: NDArray[np.int32], stumps: NDArray[np.int32], stop: Stop
+    ) -> None:
+        """For the last part of one parent, write `Board.margins` and `Board.stumps`."""
+        roots, steps = (job.first, job.last), PREPARE | STORE | SELECT
+        shared, kept = (
+            self._shared(job, job.last - job.first, reuse=True),
+            (margins.ravel(), stumps),
+        )
+        self._run(job, shared, self._blank(job), stop, steps, roots, roots, kept=kept)
+        stop.check()
+
+    def matrix_bytes(self, n_tests: int) -> int:
+        """At most, for one thread's `sweep_margins`."""
+        return 4 * self._channels * (n_tests + 32) * (n_tests + 2) ** 2
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
         stored = n_rows * self._bitsets.n_stored / self._bitsets.n_rows
@@ -170,6 +187,7 @@ class CpuBackend:
         roots: tuple[int, int],
         stored: tuple[int, int],
         share: tuple[int, int] = (0, 1),
+        kept: tuple[NDArray[Any], NDArray[np.int32]] | None = None,
     ) -> None:
         orders = Orders(steps, self._min_leaf, job.depth, *roots, *stored, *share)
         width, stride, counts = job.tests.shape[1], _stride(job), self._count_type(job)
@@ -179,7 +197,8 @@ class CpuBackend:
             self._buffer("tile", (TILE_ROWS // PER_BYTE + 1) * stride, np.uint8),
             self._buffer("scratch", self._scratch_matrices * self._matrix_size(job), counts),
             self._buffer("cells", self._channels * (4 * stride + 8 * 32), counts),
-            self._buffer("margins", n_a * width * sizes * 4, self._score_type),
+            *kept
+            or (self._buffer("margins", n_a * width * sizes * 4, self._score_type), _NO_STUMPS),
         )
         parents = (job.itemsets, job.tests, job.n_tests)
         kind = self._kind(stride)

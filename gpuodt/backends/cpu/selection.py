@@ -58,6 +58,15 @@ class Board(NamedTuple):
     top: Any  # int32 [sizes]
     cells: Any  # [channel, stride / lanes, 4 cells, lanes]: the counts within the pair's cells
     totals: Any  # [channel, 8 covers, lanes]
+    keeps_stumps: bool
+    stumps: Any  # int32 [`place_of` a triple, 8 covers]
+
+
+@inline
+def place_of(width: int, a: int, b: int, i: int) -> int:
+    """Numbers the triples a < b < i from the last, so that those past any position come first."""
+    a, b, i = width - 1 - a, width - 1 - b, width - 1 - i
+    return a * (a - 1) * (a - 2) // 6 + b * (b - 1) // 2 + i
 
 
 @inline
@@ -214,9 +223,12 @@ def select(pair: Pair, board: Board, by_class: Any) -> None:
             if margin > own[4 * size + cell]:
                 own[4 * size + cell] = margin
 
+    kept = offset(board.stumps, 8 * place_of(width, a, b, b))
     for i in range(b + 1, width):
         if by_class is None:
             leaves, stumps = _signed_stumps(pair, board, i)
         else:
             leaves, stumps = _class_stumps(pair, board, i, by_class)
         credit_triple(pair, board, i, leaves, stumps, -ILLEGAL)
+        if board.keeps_stumps:
+            store(kept, 8 * (b - i), stumps)

@@ -71,6 +71,7 @@ class Private(NamedTuple):
     matrices: Any  # within both tests of the pair; within an unstored test; for sums, `Room.sums`
     cells: Any  # `Board.totals` follows `Board.cells`
     margins: Any  # int32, or doubles for sums
+    stumps: Any  # `Board.stumps`, or empty
 
 
 class Statistics(NamedTuple):
@@ -245,6 +246,8 @@ def sweep(
             offset(pointer(top), at * n_sizes),
             cells,
             offset(cells, 4 * channels * stride),
+            len(private.stumps) > 0,
+            pointer(private.stumps),
         )
         if orders.steps & SELECT:
             fill(board.margins, min(n_a, width) * width * n_sizes * 4, illegal)

@@ -16,6 +16,7 @@ from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, block_sec
 from gpuodt.search.cache import Cache, Entry
 from gpuodt.search.capabilities import Feature, obstacle
 from gpuodt.search.frames.binary import lattice
+from gpuodt.search.frames.binary.children import DEPTH
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import UNLIMITED, Node
 from gpuodt.search.options import SearchOptions
@@ -32,7 +33,7 @@ _SMALL_BLOCK, _GAIN_A_LEVEL = 25_000, 3.0
 _ROWS_THAT_DOUBLE = 1500  # the time for a triple
 # Its bounds count rows, so they prune little where even a good tree makes many avoidable errors.
 # Sweeps then win on all but the smallest blocks.
-_FEW_ERRORS, _ERRORS_A_LEVEL, _SMALLEST_BLOCK = 20, 8.0, 2500
+_FEW_ERRORS, _ERRORS_A_LEVEL, _SMALLEST_BLOCK = 10, 16.0, 2500
 _STUMP_ERRORS_LEFT = 1 / 4  # the guess, until there is a better tree to go by
 # The search goes first, for as long as laying out a lattice may take, and then for this share of
 # the time that filling it would.
@@ -104,6 +105,15 @@ class DeepKernels:
         is_faster = self._is_pruned_well(node) or self._beats_sweeps(node)
         return is_faster and self._searcher is not None
 
+    def shares_blocks(self, root: Node) -> bool:
+        """Whether it suits a `ChildrenBatch`, whose work can be neither saved nor sent away."""
+        space = self._space
+        if root.depth != DEPTH or self._likely_errors(root) <= _FEW_ERRORS:
+            return False  # a perfect tree is then likely, and frames meet one sooner
+        is_plain = not (root.leaves or space.prices.split or space.min_leaf > 1)
+        is_local = not (self._is_saved or self._is_spread)
+        return self._is_on and self._counts and is_plain and is_local
+
     def keeps(self, root: Node) -> bool:
         """Whether to try the root again and again. Its table then does better than frames would."""
         if not (self._searcher and self.searches(root)) or self._searcher.has_overflowed:
@@ -160,14 +170,18 @@ class DeepKernels:
     def _beats_sweeps(self, node: Node) -> bool:
         cover, levels = node.cover, node.depth - self._space.block_depth
         block = comb(len(cover.tests), 3) * (1 + (cover.rows >> levels) / _ROWS_THAT_DOUBLE)
-        errors = (min(cover.stump_errors, cover.errors) - cover.floor) * _STUMP_ERRORS_LEFT
-        if self._error_rate is not None:
-            errors = self._error_rate * cover.rows
         further = min(levels - 1, 8)
-        has_few_errors = errors <= _FEW_ERRORS * _ERRORS_A_LEVEL**further
+        has_few_errors = self._likely_errors(node) <= _FEW_ERRORS * _ERRORS_A_LEVEL**further
         return (
             block <= (_SMALL_BLOCK if has_few_errors else _SMALLEST_BLOCK) * _GAIN_A_LEVEL**further
         )
+
+    def _likely_errors(self, node: Node) -> float:
+        """The avoidable ones of a good tree."""
+        cover = node.cover
+        if self._error_rate is not None:
+            return self._error_rate * cover.rows
+        return (min(cover.stump_errors, cover.errors) - cover.floor) * _STUMP_ERRORS_LEFT
 
     def _lay_out(self, request: BlockRequest) -> lattice.Layout | None:
         """None unless the lattice fits, and is likely to be faster than frames."""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from functools import partial
 
+from gpuodt.backends import open_children
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import bounds, plan, ties
-from gpuodt.search.batch import Answer, block_seconds
+from gpuodt.search.batch import Answer, BlockRequest, block_seconds
 from gpuodt.search.budget import OutOfTime
 from gpuodt.search.cache import Choice, NodeBounds
 from gpuodt.search.driver import Driver
-from gpuodt.search.frames.binary import lattice
+from gpuodt.search.frames.binary import children, lattice
 from gpuodt.search.frames.binary.deep import UNCOUNTED
 from gpuodt.search.frames.binary.space import BinarySpace
 from gpuodt.search.frames.binary.strategies import STRATEGIES, needful_passes
@@ -40,6 +42,7 @@ class BinaryStages:
         self._tried_seconds = 0.0  # of the kernels' work on the whole root, if that proved it
         self._incumbent, self._root = incumbent, incumbent.root
         self._choice: Choice | None = None  # of a root that is a block
+        self._first_test = 0  # at the root of the tie rule's tree, if the proof has shown it
         self._winner: Frame | None = None  # the pass that found the best tree
         cover = self._root.cover
         self._floor = bounds.least_cost(cover.errors, cover.floor, self._space.prices)
@@ -80,8 +83,41 @@ class BinaryStages:
         if self._strategy == "auto" and self._deep.suits(root) and self._deep.searches(root):
             return self._take_turns(limits[:-1])
         self._try_root(None)
+        if self._strategy == "auto" and not incumbent.is_proven and self._deep.shares_blocks(root):
+            self._sweep_children()
         for limit in limits:
             self._search(limit, math.inf)
+
+    def _sweep_children(self) -> None:
+        """Frames find good trees sooner, so they get any search that may not end in time."""
+        space, root, incumbent, memory = (
+            self._space,
+            self._root,
+            self._incumbent,
+            self._budget.memory,
+        )
+        seconds, nbytes = children.seconds_for(space, root), children.bytes_for(space, root)
+        tests, room = root.cover.tests, memory.limit // 2 - nbytes
+        if seconds > space.backend.streams * self._budget.left() / 2:
+            return
+        if not (
+            kernels := open_children(space.backend, tests, root.cover.sides[0][:, tests], room)
+        ):
+            return
+
+        def offer(answers: list[Answer]) -> None:
+            ((_, entry, is_final),) = answers
+            incumbent.offer(entry, entry.lower)
+            if is_final:
+                self._first_test = next(plan.codes(entry.plan))
+
+        lower, part_bytes = incumbent.best.lower, 32 * len(tests) ** 2
+        request = BlockRequest(root, lower, INFINITE, False, False, seconds, part_bytes)
+        memory.hold(nbytes)
+        try:
+            self._driver.sweep([request], offer, partial(children.ChildrenBatch, space, kernels))
+        finally:
+            memory.hold(-nbytes)
 
     def _take_turns(self, limits: list[int]) -> None:
         """The passes find good trees early, but the compiled search seldom needs them to prove."""
@@ -113,6 +149,9 @@ class BinaryStages:
             tree = plan.unfold(best.plan)
         elif greedy and not root.leaves and greedy.best().upper == best.upper:
             tree = plan.unfold(greedy.skeleton())  # it spends no discrepancy, so the rule takes it
+        elif self._first_test:
+            blocks = dict.fromkeys(both_sides((), self._first_test), plan.stub_code(root.depth - 1))
+            tree = {(): self._first_test} | blocks
         elif self._improver and best.upper <= self._floor:
             tree = self._first_tree_soon(limits) or plan.unfold(best.plan)
         else:
