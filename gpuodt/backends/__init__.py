@@ -106,10 +106,10 @@ def open_children(
     if backend.name != "cpu":
         return None
     from gpuodt.backends.cpu import CpuBackend
-    from gpuodt.backends.cpu.children import CpuChildren
+    from gpuodt.backends.cpu.children import CpuChildren, children_bytes
 
     assert isinstance(backend, CpuBackend)
-    fits = backend.streams * backend.matrix_bytes(len(tests)) <= most_bytes
+    fits = children_bytes(backend, len(tests)) <= most_bytes
     return CpuChildren(backend, tests, rows) if fits else None
 
 

@@ -230,6 +230,7 @@ class ChildSweeper(Protocol):
 
     streams: int
     batch_seconds: float
+    nbytes: int  # at most, with all its threads at work
 
     def sweep(self, ranks: range, stop: Stop) -> list[Any]:
         """Something for `settle`, for each test. Several threads may call it at once."""

@@ -20,7 +20,15 @@ from gpuodt.backends.cpu.simd import pointer
 from gpuodt.backends.cpu.target import entry, inline
 from gpuodt.backends.protocol import ILLEGAL, Child, Stop, Sweep
 
-Margins = NDArray[np.int32]  # [answer to the child's test, a, b, 4 cells]
+Margins = NDArray[
+    np.int32
+]  # [answer to the child's test, a, b, 4 cells], for the positions past it
+
+
+def children_bytes(backend: CpuBackend, n_tests: int) -> int:
+    """A table of triples, two for the margins in flight, and two for each thread and the caller."""
+    tables = 32 * comb(n_tests + 2, 3) * (5 + 2 * backend.streams)
+    return tables + backend.streams * backend.matrix_bytes(n_tests)
 
 
 class CpuChildren:
@@ -29,6 +37,7 @@ class CpuChildren:
     def __init__(self, backend: CpuBackend, tests: NDArray[np.int32], rows: NDArray[Any]) -> None:
         self._backend, self._rows = backend, rows.astype(np.int32)
         self.streams, self.batch_seconds = backend.streams, backend.batch_seconds
+        self.nbytes = children_bytes(backend, len(tests))
         self._tests = np.append(0, tests).astype(np.int32)
         self._width = width = len(self._tests)
         self._triples = np.full(8 * comb(width - 1, 3), -ILLEGAL, np.int32)  # subtrees of depth 2
@@ -38,10 +47,11 @@ class CpuChildren:
 
     def sweep(self, ranks: range, stop: Stop) -> list[Margins]:
         width, found = self._width, []
+        margins = np.empty((2, width, width, 4), np.int32)
         if (stumps := getattr(self._own, "stumps", None)) is None:
             stumps = self._own.stumps = [aligned(len(self._triples), np.int32) for _ in (0, 1)]
         for rank in ranks:
-            margins, first = np.empty((2, width, width, 4), np.int32), rank + 2
+            first = rank + 2
             for answer in (0, 1) if first + 1 < width else ():
                 itemset = np.array([[2 * self._tests[rank + 1] + answer]], np.int32)
                 parent = itemset, self._tests[None], np.array([width], np.int32)
@@ -49,7 +59,7 @@ class CpuChildren:
                 self._backend.sweep_margins(job, margins[answer], stumps[answer], stop)
             with self._lock:
                 _offer_test(self._triples, *stumps, 8 * comb(width - first, 3))
-            found.append(margins)
+            found.append(margins[:, first:, first:].copy())
         return found
 
     def settle(self, rank: int, margins: Margins) -> tuple[Child, Child]:
@@ -88,7 +98,7 @@ def _settle(f: int, margins: Any, triples: Any, pairs: Any, tops: Any, best: Any
             for cell in range(4):
                 for answer in range(2):
                     cube[2 * cell + answer] = max(
-                        cube[2 * cell + answer], margins[answer, a, b, cell]
+                        cube[2 * cell + answer], margins[answer, a - f - 1, b - f - 1, cell]
                     )
             for cell in range(4):
                 spread = cell + (cell & 2)  # leaves room for the answer to a

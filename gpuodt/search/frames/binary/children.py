@@ -37,11 +37,6 @@ def seconds_for(space: Space, root: Node) -> float:
     return 2 * comb(n_tests, 4) * space.backend.triple_seconds(n_tests + 1, rows // 2)
 
 
-def bytes_for(space: Space, root: Node) -> int:
-    """One table of triples, and two for each thread."""
-    return 32 * comb(len(root.cover.tests), 3) * (1 + 2 * space.backend.streams)
-
-
 class ChildrenBatch(Batch):
     """Its roots are the ranks of the tests. Its tree begins with the first that does best."""
 
@@ -51,7 +46,8 @@ class ChildrenBatch(Batch):
         super().__init__(_Kernels(children), requests, listener)
         (self._request,), self._space, self._children = requests, space, children
         self._tests = self._request.node.cover.tests.tolist()
-        self.n_roots, self.nbytes, self.is_resumable = len(self._tests), self._request.nbytes, False
+        self.n_roots, self.is_resumable = len(self._tests), False
+        self.nbytes = 0  # `ChildSweeper.nbytes` covers its parts
         self._best = Entry(self._request.lower, INFINITE, plan.LEAF)
 
     def share(self, first: int, last: int) -> float:

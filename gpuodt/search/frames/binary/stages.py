@@ -90,34 +90,26 @@ class BinaryStages:
 
     def _sweep_children(self) -> None:
         """Frames find good trees sooner, so they get any search that may not end in time."""
-        space, root, incumbent, memory = (
-            self._space,
-            self._root,
-            self._incumbent,
-            self._budget.memory,
-        )
-        seconds, nbytes = children.seconds_for(space, root), children.bytes_for(space, root)
-        tests, room = root.cover.tests, memory.limit // 2 - nbytes
+        space, root, memory = self._space, self._root, self._budget.memory
+        tests, seconds = root.cover.tests, children.seconds_for(space, root)
         if seconds > space.backend.streams * self._budget.left() / 2:
             return
-        if not (
-            kernels := open_children(space.backend, tests, root.cover.sides[0][:, tests], room)
-        ):
+        rows = root.cover.sides[0][:, tests]
+        if not (kernels := open_children(space.backend, tests, rows, memory.limit // 2)):
             return
 
         def offer(answers: list[Answer]) -> None:
             ((_, entry, is_final),) = answers
-            incumbent.offer(entry, entry.lower)
+            self._incumbent.offer(entry, entry.lower)
             if is_final:
                 self._first_test = next(plan.codes(entry.plan))
 
-        lower, part_bytes = incumbent.best.lower, 32 * len(tests) ** 2
-        request = BlockRequest(root, lower, INFINITE, False, False, seconds, part_bytes)
-        memory.hold(nbytes)
+        request = BlockRequest(root, self._incumbent.best.lower, INFINITE, False, False, seconds, 0)
+        memory.hold(kernels.nbytes)
         try:
             self._driver.sweep([request], offer, partial(children.ChildrenBatch, space, kernels))
         finally:
-            memory.hold(-nbytes)
+            memory.hold(-kernels.nbytes)
 
     def _take_turns(self, limits: list[int]) -> None:
         """The passes find good trees early, but the compiled search seldom needs them to prove."""
