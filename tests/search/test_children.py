@@ -7,9 +7,9 @@ import pytest
 
 from gpuodt.backends import open_children
 from gpuodt.backends.cpu import CpuBackend
-from gpuodt.backends.protocol import Cancelled, Stop
+from gpuodt.backends.protocol import Cancelled, Child, Stop
 from gpuodt.data.bitsets import pack
-from gpuodt.search import Problem, SearchOptions, solve
+from gpuodt.search import Problem, SearchOptions, plan, solve
 from gpuodt.search.budget import Budget
 from gpuodt.search.frames.binary import children, deep
 from gpuodt.search.solver import open_driver
@@ -70,6 +70,20 @@ def test_the_optimum_and_the_frames_tree(batches, tiny_batches):
         check_optimal(X, y, FIVE, solution)
         assert np.array_equal(solution.nodes.test, solve(bitsets(X, y), FIVE, FRAMES).nodes.test)
     assert len(batches) > 15
+
+
+def test_a_plan_has_no_empty_side():
+    X = np.random.default_rng(0).random((200, 6)) < 0.5
+    y = X.sum(axis=1) % 2
+    data = bitsets(X, y)
+    with open_driver(data, FIVE, FRAMES, Budget(FRAMES)) as (driver, root):
+        space, tests = driver.space, root.cover.tests
+        kernels = open_children(space.backend, tests, root.cover.sides[0][:, tests], 1 << 30)
+        batch = children.ChildrenBatch(space, kernels, [space.request(root, 0)], None)
+        a, b, c = tests[:3].tolist()
+        stub = plan.stub(2)
+        by_b = plan.split(b, stub, stub)
+        assert batch._plan(a, Child(0, a, b, c), Child(0, b, a, b)) == plan.split(a, by_b, by_b)
 
 
 def test_parity_among_more_tests_than_a_vector_holds(batches):

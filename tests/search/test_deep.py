@@ -68,6 +68,25 @@ def test_the_kernel_finds_the_optimum_with_true_bounds_on_the_way(seed):
     check_search(X, y, replace(problem, split_penalty=min(penalty, len(y))), seed=seed)
 
 
+@pytest.mark.parametrize("seed", [247, 758, 1769, 2105])
+def test_a_side_that_is_only_just_worth_its_split(seed):
+    """About one such table in 600 has one."""
+    rng = np.random.default_rng(seed)
+    X = rng.random((rng.integers(12, 50), 5)) < rng.uniform(0.1, 0.6, 5)
+    y, min_leaf = rng.integers(2 + seed % 2, size=len(X)), int(rng.choice([1, 2, 3, 5]))
+    check_search(
+        X, y, Problem([3, 4, None][seed % 3], min_leaf, int(rng.integers(3)) / 2), seed=seed
+    )
+
+
+def test_near_copies_where_one_row_makes_a_leaf_legal():
+    for seed in range(42):
+        rng = np.random.default_rng(seed)
+        X = rng.random((rng.integers(30, 70), 4)) < 0.6
+        X, y = np.hstack([X, X ^ (rng.random(X.shape) < 0.05)]), X.sum(axis=1) % 2
+        check_search(X, y, Problem(4 + seed % 2, int(rng.integers(2, 7))), seed=seed)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_tests_past_one_vector_and_one_word_of_the_key(seed):
     X, y, problem = random_problem(seed, [2, 3], n_tests=(34, 40), row_counts=[20, 70])
