@@ -90,6 +90,8 @@ def warm_up(backend="cpu"):
     for n_rows in (300, 40_000):
         for n_classes in (2, 3):
             ours(4, backend=backend).fit(*generate(n_rows, 8, n_classes))
+    for n_tests in (20, 30):  # the subtree search, and the sweep that a root's children share
+        ours(5, backend=backend).fit(*generate(600, n_tests))
 
 
 def time_fit(make, X, y, seconds=1.0, most=9):

@@ -90,12 +90,12 @@ class BinaryStages:
 
     def _sweep_children(self) -> None:
         """Frames find good trees sooner, so they get any search that may not end in time."""
-        space, root, memory = self._space, self._root, self._budget.memory
+        space, root, room = self._space, self._root, self._budget.memory.limit * 3 // 4
         tests, seconds = root.cover.tests, children.seconds_for(space, root)
         if seconds > space.backend.streams * self._budget.left() / 2:
             return
         rows = root.cover.sides[0][:, tests]
-        if not (kernels := open_children(space.backend, tests, rows, memory.limit // 2)):
+        if not (kernels := open_children(space.backend, tests, rows, room)):
             return
 
         def offer(answers: list[Answer]) -> None:
@@ -105,11 +105,11 @@ class BinaryStages:
                 self._first_test = next(plan.codes(entry.plan))
 
         request = BlockRequest(root, self._incumbent.best.lower, INFINITE, False, False, seconds, 0)
-        memory.hold(kernels.nbytes)
+        self._driver.cache.make_room(kernels.nbytes)
         try:
             self._driver.sweep([request], offer, partial(children.ChildrenBatch, space, kernels))
         finally:
-            memory.hold(-kernels.nbytes)
+            self._driver.cache.make_room(-kernels.nbytes)
 
     def _take_turns(self, limits: list[int]) -> None:
         """The passes find good trees early, but the compiled search seldom needs them to prove."""
