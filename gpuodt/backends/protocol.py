@@ -216,6 +216,14 @@ class SubtreeSearcher(Protocol):
         """Raises `Cancelled` soon after `stop` is set."""
 
 
+class ChildSweep(NamedTuple):
+    """The root's tests of the ranks from `first` to before `last`."""
+
+    first: int
+    last: int
+    n_subtrees: int = 0  # of depth 2, that it completes
+
+
 class Child(NamedTuple):
     """A best subtree of depth 4. Its tests may send all rows one way."""
 
@@ -232,7 +240,7 @@ class ChildSweeper(Protocol):
     batch_seconds: float
     nbytes: int  # at most, with all its threads at work
 
-    def sweep(self, ranks: range, stop: Stop) -> list[Any]:
+    def sweep(self, job: ChildSweep, stop: Stop) -> list[Any]:
         """Something for `settle`, for each test. Several threads may call it at once."""
 
     def settle(self, rank: int, swept: Any) -> tuple[Child, Child]:

@@ -42,6 +42,11 @@ class Driver:
         self.saved = Snapshot()  # frames and blocks that wait to be reached again
         self.executor = executor(self)
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether all its work is done in this process."""
+        return self.executor.local is self.executor
+
     def look_up(self, node: Node, proven: int = NO_BOUND) -> NodeBounds:
         """What is known about a node without searching it."""
         prices, cover = self.space.prices, node.cover

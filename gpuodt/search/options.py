@@ -10,6 +10,8 @@ from typing import Any
 from gpuodt.backends import compiling
 from gpuodt.objectives.protocol import Objective
 
+DEFAULT_MEMORY = 1 << 30  # bytes, where `memory_limit` is None and the problem needs no more
+
 
 @dataclass(frozen=True)
 class Problem:

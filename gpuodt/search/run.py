@@ -71,7 +71,7 @@ class Run:
         except BackendError as error:
             warnings.warn(f"{error} The best tree so far is kept.", RuntimeWarning, stacklevel=2)
             self.driver.abandon()
-            if self.driver.executor.local is self.driver.executor:  # or what failed is elsewhere
+            if self.driver.is_alone:  # or what failed is elsewhere
                 self._space.fall_back()
             status, counted = "error", self._finish(tree)
         except KeyboardInterrupt:

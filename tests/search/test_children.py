@@ -7,7 +7,7 @@ import pytest
 
 from gpuodt.backends import open_children
 from gpuodt.backends.cpu import CpuBackend
-from gpuodt.backends.protocol import Cancelled, Child, Stop
+from gpuodt.backends.protocol import Cancelled, Child, ChildSweep, Stop
 from gpuodt.data.bitsets import pack
 from gpuodt.search import Problem, SearchOptions, plan, solve
 from gpuodt.search.budget import Budget
@@ -53,7 +53,7 @@ def test_every_child(seed):
         tests = root.cover.tests
         kernels = open_children(driver.space.backend, tests, root.cover.sides[0][:, tests], 1 << 30)
         ranks = range(len(tests))
-        swept = [kernels.sweep(ranks[rank : rank + 1], Stop())[0] for rank in reversed(ranks)]
+        swept = [kernels.sweep(ChildSweep(rank, rank + 1), Stop())[0] for rank in reversed(ranks)]
         for rank, each in enumerate(reversed(swept)):
             column = X[:, data.sources(tests)[rank]]
             for rows, child in zip((~column, column), kernels.settle(rank, each), strict=True):
@@ -122,4 +122,4 @@ def test_a_sweep_can_be_stopped():
     kernels = open_children(CpuBackend(data, 1), tests, np.full((2, len(tests)), 300), 1 << 30)
     stop.set()
     with pytest.raises(Cancelled):
-        kernels.sweep(range(1), stop)
+        kernels.sweep(ChildSweep(0, 1), stop)

@@ -18,11 +18,10 @@ from gpuodt.backends.cpu.backend import CpuBackend, aligned
 from gpuodt.backends.cpu.selection import place_of
 from gpuodt.backends.cpu.simd import pointer
 from gpuodt.backends.cpu.target import entry, inline
-from gpuodt.backends.protocol import ILLEGAL, Child, Stop, Sweep
+from gpuodt.backends.protocol import ILLEGAL, Child, ChildSweep, Stop, Sweep
 
-Margins = NDArray[
-    np.int32
-]  # [answer to the child's test, a, b, 4 cells], for the positions past it
+# [answer to the child's test, a, b, 4 cells], for the positions past that test.
+Margins = NDArray[np.int32]
 
 
 def children_bytes(backend: CpuBackend, n_tests: int) -> int:
@@ -45,18 +44,18 @@ class CpuChildren:
         self._tops = np.zeros_like(self._pairs)  # the positions that head those
         self._lock, self._own = threading.Lock(), threading.local()
 
-    def sweep(self, ranks: range, stop: Stop) -> list[Margins]:
+    def sweep(self, job: ChildSweep, stop: Stop) -> list[Margins]:
         width, found = self._width, []
         margins = np.empty((2, width, width, 4), np.int32)
         if (stumps := getattr(self._own, "stumps", None)) is None:
             stumps = self._own.stumps = [aligned(len(self._triples), np.int32) for _ in (0, 1)]
-        for rank in ranks:
+        for rank in range(job.first, job.last):
             first = rank + 2
             for answer in (0, 1) if first + 1 < width else ():
                 itemset = np.array([[2 * self._tests[rank + 1] + answer]], np.int32)
                 parent = itemset, self._tests[None], np.array([width], np.int32)
-                job = Sweep(*parent, self._rows[answer, rank, None], 4, first, width, False)
-                self._backend.sweep_margins(job, margins[answer], stumps[answer], stop)
+                part = Sweep(*parent, self._rows[answer, rank, None], 4, first, width, False)
+                self._backend.sweep_margins(part, margins[answer], stumps[answer], stop)
             with self._lock:
                 _offer_test(self._triples, *stumps, 8 * comb(width - first, 3))
             found.append(margins[:, first:, first:].copy())

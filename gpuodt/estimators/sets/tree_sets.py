@@ -16,7 +16,7 @@ from gpuodt.methods.queries.collectors import Found
 from gpuodt.methods.queries.conclusion import solution_of
 from gpuodt.search import plan
 from gpuodt.search.budget import Budget
-from gpuodt.search.options import Problem, SearchOptions
+from gpuodt.search.options import DEFAULT_MEMORY, Problem, SearchOptions
 from gpuodt.search.result import Solution
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 _FIRST_ROUND, _GROWTH = 16, 8
 _TREE_BYTES = 2000  # a kept tree, with the subtrees that a round holds for it
-_DEFAULT_MEMORY = 1 << 30
 
 
 class BestTrees:
@@ -91,7 +90,7 @@ class BestTrees:
         if self._ended:
             return False
         n_known, options = len(self._trees), self._options
-        room = max((options.memory_limit or _DEFAULT_MEMORY) // _TREE_BYTES, 1)
+        room = max((options.memory_limit or DEFAULT_MEMORY) // _TREE_BYTES, 1)
         k = int(min(self._k, room, max(_FIRST_ROUND, _GROWTH * n_known)))
         options = replace(options, started=options.clock() - self._spent)
         answer = answers.best_trees(self._subject, self._problem, options, k, self._within)

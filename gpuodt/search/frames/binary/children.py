@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from math import comb
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpuodt.backends.protocol import Child, ChildSweeper, Stop
+from gpuodt.backends.protocol import Child, ChildSweep, ChildSweeper
 from gpuodt.search import plan
 from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener
 from gpuodt.search.cache import Cache, Entry
@@ -13,23 +13,6 @@ from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import INFINITE, Itemset, Node, as_array, both_sides
 
 DEPTH = 5
-
-
-class _Part(NamedTuple):
-    first: int
-    last: int
-    n_subtrees: int
-
-
-class _Kernels:
-    """A `Sweeper` of parts."""
-
-    def __init__(self, children: ChildSweeper) -> None:
-        self._children = children
-        self.streams, self.batch_seconds = children.streams, children.batch_seconds
-
-    def sweep(self, part: _Part, stop: Stop) -> list[Any]:
-        return self._children.sweep(range(part.first, part.last), stop)
 
 
 def seconds_for(space: Space, root: Node) -> float:
@@ -43,7 +26,7 @@ class ChildrenBatch(Batch):
     def __init__(
         self, space: Space, children: ChildSweeper, requests: list[BlockRequest], listener: Listener
     ) -> None:
-        super().__init__(_Kernels(children), requests, listener)
+        super().__init__(children, requests, listener)
         (self._request,), self._space, self._children = requests, space, children
         self._tests = self._request.node.cover.tests.tolist()
         self.n_roots, self.is_resumable = len(self._tests), False
@@ -59,11 +42,11 @@ class ChildrenBatch(Batch):
         aim = self.backend.batch_seconds * min(self.roots_sent / 8, 1)
         return self.end_after(aim)
 
-    def _job(self, first: int, last: int) -> _Part:
+    def _job(self, first: int, last: int) -> ChildSweep:
         n = self.n_roots
-        return _Part(first, last, 8 * (comb(n - first, 3) - comb(n - last, 3)))
+        return ChildSweep(first, last, 8 * (comb(n - first, 3) - comb(n - last, 3)))
 
-    def _read(self, job: _Part, result: list[Any], cache: Cache) -> list[Answer]:
+    def _read(self, job: ChildSweep, result: list[Any], cache: Cache) -> list[Answer]:
         best = self._best
         for rank, swept in enumerate(result, job.first):
             no, yes = self._children.settle(rank, swept)

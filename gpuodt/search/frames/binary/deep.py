@@ -19,7 +19,7 @@ from gpuodt.search.frames.binary import lattice
 from gpuodt.search.frames.binary.children import DEPTH
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import UNLIMITED, Node
-from gpuodt.search.options import SearchOptions
+from gpuodt.search.options import DEFAULT_MEMORY, SearchOptions
 
 UNCOUNTED = 1 << 20  # more discrepancies than any tree spends
 
@@ -42,7 +42,6 @@ _LAYOUT_SECONDS, _LAYOUTS_BELOW_ROOT = 1e-3, 10  # nodes are many, and few have 
 _FILL_TRIES = 4  # a lattice is sure to end, so it may take as long as this many tries
 _FEW_TESTS = 12  # below the root, a node with more is not worth laying out for a lattice alone
 _WAVE_SECONDS = 1e-4  # that a frame spends on each block
-_DEFAULT_MEMORY = 1 << 30
 
 
 class DeepKernels:
@@ -51,7 +50,7 @@ class DeepKernels:
     batch_seconds = 0.01
 
     def __init__(self, space: Space, options: SearchOptions, features: list[Feature]) -> None:
-        self._space, self._memory = space, options.memory_limit or _DEFAULT_MEMORY
+        self._space, self._memory = space, options.memory_limit or DEFAULT_MEMORY
         # The switches for experiments are those of the frames.
         is_tuned = options.bounds_off or options.cache_entries is not None
         is_tuned = is_tuned or (options.value_order, options.block_depth) != ("gini", 4)

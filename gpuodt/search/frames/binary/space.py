@@ -23,9 +23,8 @@ from gpuodt.search.frames.binary.deep import DeepBatch, DeepKernels
 from gpuodt.search.frames.binary.frame import BinaryFrame
 from gpuodt.search.frames.protocol import Frame, Space
 from gpuodt.search.node import INFINITE, UNLIMITED, Cover, Itemset, Node, as_array
-from gpuodt.search.options import Problem, SearchOptions
+from gpuodt.search.options import DEFAULT_MEMORY, Problem, SearchOptions
 
-_DEFAULT_MEMORY = 1 << 30
 _SURVEY_COUNTS = 1 << 17
 _SURVEY_WORDS = 1 << 24
 
@@ -122,7 +121,7 @@ class BinarySpace(Space):
                 f"need {needed:,} bytes ({-(-needed // 10**6):,} MB). Raise the limit, or use "
                 "fewer tests."
             )
-        return asked or max(_DEFAULT_MEMORY, 2 * needed)
+        return asked or max(DEFAULT_MEMORY, 2 * needed)
 
     def fingerprint(self) -> str:
         digest, data = hashlib.sha256(self.loss.fingerprint()), self.data

@@ -184,8 +184,7 @@ class BinaryStages:
         incumbent.offer(*found)
         if self._improver:
             share = _BUDGET_SHARE if self._root.leaves else _PRICED_SHARE
-            is_alone = self._driver.executor.local is self._driver.executor
-            self._improver.take_turn(share if is_alone else _CLUSTER_SHARE)
+            self._improver.take_turn(share if self._driver.is_alone else _CLUSTER_SHARE)
             if frame := self._driver.root:
                 frame.tighten(min(frame.bound, incumbent.best.upper))
         return incumbent.best.lower < incumbent.best.upper and incumbent.is_proven
