@@ -13,6 +13,7 @@ import pytest
 from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, load
 from tests import FIXTURES
 from tests.fixtures.trees import as_frame, chain_model, mixed_model, mixed_rows
+from tests.support.files import damaged
 
 VERSION_1 = FIXTURES / "model-v1.json"
 
@@ -134,14 +135,9 @@ def test_version_1_is_still_what_is_written(tmp_path):
     ],
 )
 def test_a_damaged_or_newer_file_is_refused(place, value, cause, tmp_path):
-    document = inner = json.loads(VERSION_1.read_text())
-    *keys, last = (int(key) if key.isdigit() else key for key in place.split())
-    for key in keys:
-        inner = inner[key]
-    inner[last] = value
-    (tmp_path / "bad.json").write_text(json.dumps(document))
+    path = damaged(VERSION_1, place, value, tmp_path)
     with pytest.raises(ValueError, match=cause):
-        load(tmp_path / "bad.json")
+        load(path)
 
 
 @pytest.mark.parametrize("content", [b"", b"[]", b"\x80\x04\x95", VERSION_1.read_bytes()[:500]])

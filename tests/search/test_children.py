@@ -116,6 +116,16 @@ def test_frames_get_what_would_not_fit_or_end(batches, limit):
     assert batches
 
 
+@pytest.mark.parametrize("problem", [Problem(5, 3), Problem(5, 1, 0.5), Problem(5, 1, 0, 12)])
+def test_frames_get_a_minimum_leaf_size_a_price_and_a_limit_on_leaves(batches, problem):
+    X = np.random.default_rng(0).random((200, 8)) < 0.5
+    X, y = X[:, 1:], X[:, 0].astype(int)
+    check_optimal(X, y, problem, solve(bitsets(X, y), problem, CPU))
+    assert not batches
+    solve(bitsets(X, y), FIVE, CPU)
+    assert batches
+
+
 def test_a_sweep_can_be_stopped():
     data, stop = bitsets(*table(0)), Stop()
     tests = np.arange(1, data.n_tests + 1, dtype=np.int32)

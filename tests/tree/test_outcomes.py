@@ -14,6 +14,7 @@ from gpuodt import OptimalTreeClassifier, load
 from gpuodt.objectives import RowFunction
 from gpuodt.search.result import Step
 from tests import FIXTURES
+from tests.support.files import damaged
 from tests.support.tasks import case
 
 KINDS = ["costs", "squared", "outputs", "absolute", "own", "clusters", "policy", "survival"]
@@ -134,11 +135,6 @@ def test_version_2_stays_readable_and_is_what_is_written(kind, expected, tmp_pat
     ],
 )
 def test_a_damaged_file_is_refused(kind, place, value, cause, tmp_path):
-    document = inner = json.loads((FIXTURES / f"model-v2-{kind}.json").read_text())
-    *keys, last = (int(key) if key.isdigit() else key for key in place.split())
-    for key in keys:
-        inner = inner[key]
-    inner[last] = value
-    (tmp_path / "bad.json").write_text(json.dumps(document))
+    path = damaged(FIXTURES / f"model-v2-{kind}.json", place, value, tmp_path)
     with pytest.raises(ValueError, match=cause):
-        load(tmp_path / "bad.json")
+        load(path)
