@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import os
 import platform
+import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,7 +54,7 @@ FLAVOUR = _choose()
 
 # The kernels allocate nothing, so they need no reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_STANDALONE = ("deep", "lattice")  # folders whose code no kernel outside them calls
+_IMPORT = re.compile(rb"^from gpuodt\.backends\.cpu([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def inner(function: Callable[..., Any]) -> Any:
@@ -68,10 +70,19 @@ def inline(function: Callable[..., Any]) -> Any:
 def entry(function: Callable[..., Any]) -> Any:
     """A kernel that Python calls. It compiles on first use, and is cached on disk if it can be."""
     # Numba notices changes to the function's own file only, so its name carries the rest.
-    digest = hashlib.sha256(repr(FLAVOUR).encode())
-    own = Path(function.__code__.co_filename).parent.name
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
-        if source.parent.name == own or source.parent.name not in _STANDALONE:
-            digest.update(source.read_bytes())
-    function.__qualname__ += f"_{digest.hexdigest()[:12]}"
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename))}"
     return cached(numba.njit(function, **_OPTIONS))
+
+
+@cache
+def _digest(source: Path) -> str:
+    """Of a file, the flavour, and every file of this package that it imports, directly or not."""
+    text = source.read_bytes()
+    digest = hashlib.sha256(repr(FLAVOUR).encode() + text)
+    for dotted, names in _IMPORT.findall(text):
+        place = Path(__file__).parent.joinpath(*dotted.decode().split("."))
+        modules = [place / name for name in re.findall(r"\w+", names.decode())]
+        for module in modules if place.is_dir() else [place]:
+            if module.with_suffix(".py").exists():
+                digest.update(_digest(module.with_suffix(".py")).encode())
+    return digest.hexdigest()[:12]
