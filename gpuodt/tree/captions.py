@@ -25,8 +25,7 @@ def captions(tree: Tree, max_depth: int | None = None) -> list[Caption]:
     for visit in tree.walk(max_depth):
         condition, detail = tree.conditions[visit.node], outcome.size(visit.node)
         if condition is None:
-            title = outcome.title(visit.node)
-            detail += ", " + outcome.quality(visit.node)
+            title, detail = outcome.title(visit.node), outcome.summary(visit.node)
         else:
             title = question(condition, tree.schema.columns[condition.column])
             if visit.depth == max_depth:

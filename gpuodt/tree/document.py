@@ -15,7 +15,7 @@ from gpuodt.data.parsers import MARKS
 from gpuodt.data.schema import DAY_ONE, Column, Condition, Schema
 from gpuodt.data.text import IRREGULAR
 from gpuodt.tree.fields import field, is_number, require
-from gpuodt.tree.outcomes import KINDS
+from gpuodt.tree.outcomes import KINDS, Classes
 from gpuodt.tree.structure import Tree
 
 _OPERATORS = {
@@ -69,6 +69,8 @@ def _condition_to_json(condition: Condition) -> dict[str, Any]:
 
 def needs_version_3(tree: Tree) -> bool:
     """Whether a reader of version 2 could not predict with this tree as it was saved."""
+    if isinstance(tree.outcome, Classes) and tree.outcome.adjusted is not None:
+        return True
     thresholds = (each.threshold for each in tree.conditions if each is not None)
     return any(each.kind == "time" or each.spelling for each in tree.schema.columns) or any(
         isinstance(each, str) and len(each.partition(".")[2]) > 6 for each in thresholds

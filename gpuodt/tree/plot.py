@@ -38,8 +38,12 @@ class _Box:
     width: float = 0.0
 
     @property
+    def details(self) -> list[str]:
+        return self.caption.detail.split("; ")
+
+    @property
     def height(self) -> float:
-        return (len(self.lines) + 1) * _LINE + _BAR + 2 * _PAD
+        return (len(self.lines) + len(self.details)) * _LINE + _BAR + 2 * _PAD
 
 
 def plot(
@@ -111,9 +115,10 @@ def _arrange(tree: Tree, boxes: dict[int, _Box]) -> tuple[float, float]:
         )
     widths = np.zeros(n_levels)
     for box in boxes.values():
-        visit, _, detail, is_leaf = box.caption
+        visit, _, _, is_leaf = box.caption
         title = max(_width(line, _POINTS, is_leaf) for line in box.lines)
-        needed = 1.04 * max(title, _width(detail, _SMALL_POINTS)) + 2 * _PAD
+        detail = max(_width(line, _SMALL_POINTS) for line in box.details)
+        needed = 1.04 * max(title, detail) + 2 * _PAD
         widths[visit.depth] = max(widths[visit.depth], needed)
     lefts = np.cumsum(widths + _LEVEL_SPACE) - widths - _LEVEL_SPACE
 
@@ -197,7 +202,9 @@ def _draw_box(pen: _Pen, box: _Box, shares: np.ndarray, colours: list[str], own:
     for line in box.lines:
         pen.write(box.x + _PAD, y, line, _POINTS, bold=is_leaf)
         y += _LINE
-    pen.write(box.x + _PAD, y, box.caption.detail, _SMALL_POINTS, _FAINT)
+    for line in box.details:
+        pen.write(box.x + _PAD, y, line, _SMALL_POINTS, _FAINT)
+        y += _LINE
     x = box.x
     for length, colour in zip(shares * box.width, colours, strict=True):
         if length:

@@ -73,7 +73,7 @@ def _node_values(
 
 def _shares(outcome: Classes, is_leaf: NDArray[np.bool_]) -> NDArray[np.float64]:
     """The class shares, provided that the first greatest is each leaf's prediction."""
-    shares = outcome.shares
+    shares = outcome.probabilities.copy()
     for leaf in np.flatnonzero(is_leaf & (outcome.chosen != shares.argmax(axis=1))).tolist():
         chosen, likeliest = outcome.chosen[leaf], shares[leaf].argmax()
         greatest = shares[leaf, likeliest]

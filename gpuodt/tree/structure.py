@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuodt.data.conforming import read_rows
 from gpuodt.data.schema import Condition, Rows, Schema
-from gpuodt.tree.outcomes import Classes, Outcome
+from gpuodt.tree.outcomes import Classes, Outcome, Values
 from gpuodt.tree.routing import route
 
 if TYPE_CHECKING:
@@ -105,8 +106,30 @@ class Tree:
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        """[nodes, classes]: each class's part of the node's training weight."""
-        return self.by_class.shares
+        """[nodes, classes]: the probability that each node gives each class."""
+        return self.by_class.probabilities
+
+    @property
+    def estimates(self) -> Classes | Values:
+        if not isinstance(self.outcome, Classes | Values):
+            raise ValueError(
+                f"This needs a tree of classes or values, not one of {self.outcome.kind}."
+            )
+        return self.outcome
+
+    def with_values(self, values: ArrayLike, chosen: ArrayLike | None = None) -> Tree:
+        """The same splits, with other probabilities or predictions: [nodes, classes or outputs].
+
+        A classifier's nodes predict `chosen`, positions in the classes, or else the likeliest.
+        """
+        outcome = self.estimates
+        values = np.array(values, np.float64).reshape(outcome.observed.shape)
+        if isinstance(outcome, Classes):
+            chosen = values.argmax(axis=1) if chosen is None else np.asarray(chosen, np.intp)
+            outcome = replace(outcome, adjusted=values, chosen=chosen)
+        else:
+            outcome = replace(outcome, values=values, unadjusted=outcome.observed)
+        return Tree(self.schema, self.conditions, self.children, outcome)
 
     def walk(self, max_depth: int | None = None) -> Iterator[Visit]:
         """Visit the nodes down to `max_depth`, depth first, "yes" before "no"."""

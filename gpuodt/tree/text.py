@@ -34,7 +34,8 @@ def to_dot(tree: Tree, max_depth: int | None = None) -> str:
         "  edge [fontname=Helvetica];",
     ]
     for (node, depth, parent, answer), title, detail, is_leaf in captions(tree, max_depth):
-        label = "\\n".join(_dot_text(line) for line in [*wrapped(title, _DOT_LINE), detail])
+        parts = detail.split("; ")
+        label = "\\n".join(_dot_text(line) for line in [*wrapped(title, _DOT_LINE), *parts])
         fill = f', fillcolor="{tint(colours, shading.tints[node])}55"' if is_leaf else ""
         lines.append(f'  {node} [label="{label}"{fill}];')
         if depth:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from typing import Any
 
@@ -42,8 +43,16 @@ def counted(number: Any, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or f'{noun}s'}"
 
 
+def percent(share: float) -> str:
+    """With two digits that tell it from none and from all, however near it lies to either."""
+    nearest = min(share, 1 - share)
+    decimals = max(-math.floor(math.log10(nearest)) - 1, 1) if nearest > 0 else 0
+    return f"{share:.{min(decimals, 8)}%}"
+
+
 def wrapped(text: str, width: int) -> list[str]:
-    """Break a title into lines, keeping a comparison sign with its threshold."""
+    """Break a title into lines, keeping a comparison sign with its number."""
     # Titles are printable, so a NUL can stand in for the space that must not break.
-    lines = textwrap.wrap(text.replace("<= ", "<=\0"), width, break_on_hyphens=False)
+    text = text.replace("<= ", "<=\0").replace(") = ", ")\0=\0")
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
     return [line.replace("\0", " ") for line in lines]

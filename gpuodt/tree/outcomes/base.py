@@ -57,6 +57,10 @@ class Outcome(ABC):
         rows = counted(self.rows[node], "row")
         return f"{rows}, weight {rounded(self.weights[node])}" if self.is_weighted else rows
 
+    def summary(self, node: int) -> str:
+        """All that is shown beside a leaf's prediction. A picture may break it at "; "."""
+        return f"{self.size(node)}, {self.quality(node)}"
+
     @cached_property
     def is_weighted(self) -> bool:
         return bool((self.weights != self.rows).any())

@@ -49,6 +49,13 @@ class Values(_Points):
     noun = "prediction"
 
     measure: str  # of `losses`: "squared_error", "absolute_error" or "own"
+    # [nodes, outputs]: the values that `losses` are about, if the nodes predict others.
+    unadjusted: NDArray[np.float64] | None = None
+
+    @property
+    def observed(self) -> NDArray[np.float64]:
+        """[nodes, outputs]: what suits each node's own training rows best."""
+        return self.values if self.unadjusted is None else self.unadjusted
 
     @property
     def predictions(self) -> NDArray[np.float64]:
@@ -70,10 +77,18 @@ class Values(_Points):
     def quality(self, node: int) -> str:
         mean = self.losses[node] / self.weights[node] / len(self.names)
         if self.measure == "squared_error":
-            return f"RMSE {rounded(math.sqrt(mean))}"
-        if self.measure == "absolute_error":
-            return f"MAE {rounded(mean)}"
-        return f"cost {rounded(self.losses[node])}"
+            moved = np.square(self.values[node] - self.observed[node]).mean()
+            loss = f"RMSE {rounded(math.sqrt(mean + moved))}"
+        elif self.measure == "absolute_error":
+            loss = f"MAE {rounded(mean)}"
+        else:
+            loss = f"cost {rounded(self.losses[node])}"
+        if self.unadjusted is None:
+            return loss
+        observed = ", ".join(map(rounded, self.unadjusted[node], self._digits))
+        # Only a squared error follows from the stored loss when the prediction moves.
+        joint = ", " if self.measure == "squared_error" else " with "
+        return f"observed {observed}{joint}{loss}"
 
     def shading(self) -> Shading:
         if len(self.names) == 1:
@@ -82,7 +97,10 @@ class Values(_Points):
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         fields = {"outcome": self.kind, "outputs": list(self.names), "measure": self.measure}
-        return fields, self._sizes_to_json() | {"value": self.values, "loss": self.losses}
+        by_node = {"value": self.values, "loss": self.losses}
+        if self.unadjusted is not None:
+            by_node["observed"] = self.unadjusted
+        return fields, self._sizes_to_json() | by_node
 
     @classmethod
     def from_json(cls, fields: dict[str, Any], nodes: list[Any]) -> Self:
@@ -90,7 +108,8 @@ class Values(_Points):
         require(measure in _MEASURES, f"{measure!r} is not a known measure")
         losses = reals(nodes, "loss", -math.inf if measure == "own" else 0)
         values = vectors(nodes, "value", len(names))
-        return cls(*sizes_from_json(nodes), values, names, losses, measure)
+        observed = vectors(nodes, "observed", len(names)) if "observed" in nodes[0] else None
+        return cls(*sizes_from_json(nodes), values, names, losses, measure, observed)
 
 
 @dataclass(frozen=True, eq=False)
