@@ -18,13 +18,14 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from gpuodt.backends.cpu.target import FLAVOUR
 
 I32 = ir.IntType(32)
+_REALS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
 literal_intrinsic = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
-        element = ir.DoubleType() if dtype == types.float64 else ir.IntType(dtype.bitwidth)
+        element = _REALS.get(dtype) or ir.IntType(dtype.bitwidth)
         self.llvm = ir.VectorType(element, lanes)
         super().__init__(f"Vector({dtype}, {lanes})")
 
@@ -65,7 +66,7 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _is_real(value: Any) -> bool:
-    return isinstance(value.type.element, ir.DoubleType)
+    return not isinstance(value.type.element, ir.IntType)
 
 
 def _compare(builder: Any, comparison: str, a: Any, b: Any) -> Any:

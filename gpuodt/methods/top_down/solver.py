@@ -107,12 +107,12 @@ def _tree(
     """The tree, counted afresh in the user's weights, and its splits in best-first order."""
     scanner, splits = growth.scanner, {}
     branches, tests, children = number_nodes(root, lambda each: each.split, growth.gain, TIE)
-    sizes = np.zeros(len(branches), np.int64)
+    sizes = np.zeros((len(branches), scanner.n_classes), np.int64)
     counts = np.zeros((len(branches), scanner.n_classes), np.int64 if weights is None else float)
     reached = {0: np.arange(len(labels.numbers))}
     for at, (no, yes) in enumerate(children.tolist()):
         rows = reached.pop(at)
-        sizes[at] = len(rows)
+        sizes[at] = np.bincount(labels.numbers[rows], None, scanner.n_classes)
         counts[at] = np.bincount(
             labels.numbers[rows], None if weights is None else weights[rows], scanner.n_classes
         )
