@@ -47,15 +47,17 @@ DEVICE double logarithm(double x) {
   return __dadd_rn(__dmul_rn((double)exponent, 0.6931471805599453), __dmul_rn(z, series));
 }
 
+// The first events wait in `total` until the exposure, which is the second input, has come.
 struct Poisson {
-  i64 events, exposure;
+  double total, exposure;
 
-  DEVICE void begin(i64 sum) { events = sum, exposure = 0; }
-  DEVICE void add(i64 sum) { exposure = sum; }
-  DEVICE i64 score(double unit) const {
-    const double rate = __ddiv_rn((double)max(events, 1ll), (double)max(exposure, 1ll));
-    return __double2ll_rd(__dmul_rn(__dmul_rn((double)events, logarithm(rate)), unit));
+  DEVICE void begin(i64 sum) { total = (double)sum, exposure = 0; }
+  DEVICE void add(i64 sum) {
+    double events = (double)sum;
+    if (exposure == 0) exposure = max(events, 1.0), events = total, total = 0;
+    total = __dadd_rn(total, __dmul_rn(events, logarithm(__ddiv_rn(max(events, 1.0), exposure))));
   }
+  DEVICE i64 score(double unit) const { return __double2ll_rd(__dmul_rn(total, unit)); }
 };
 
 // Score several leaves, whose sums in a channel come from read(channel, sums). One that has fewer

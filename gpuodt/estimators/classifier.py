@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Self
 
 from gpuodt.estimators.fitting.constructor import with_parameters
+from gpuodt.estimators.fitting.estimating import EstimatingTree
 from gpuodt.estimators.fitting.fitted import TreeClassifier
-from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.fitting.training import Training, open_rows, prepare_input, prepare_task
 from gpuodt.estimators.tasks.classification import classification_task, metric_of
@@ -19,16 +19,18 @@ if TYPE_CHECKING:
 
 
 @with_parameters
-class OptimalTreeClassifier(TreeClassifier, OptimalTree):
-    """The decision tree with the fewest or cheapest training errors, with a proof or a true gap.
+class OptimalTreeClassifier(TreeClassifier, EstimatingTree):
+    """The tree with the fewest errors or the best probabilities, with a proof or a true gap.
 
     Parameters
     ----------
     max_depth : int or None, default=3
         0 is one leaf; None is no limit.
-    objective : {"error", "balanced_accuracy", "f1", "mcc"}, callable or object, default="error"
-        What is minimised: the weight of the misclassified rows, 1 less the named score, or your
-        own cost; see `gpuodt.objectives`. F1 takes the last of two classes as positive.
+    objective : {"error", "brier", "log_loss", "balanced_accuracy", "f1", "mcc"}, callable or \
+object, default="error"
+        What is minimised: the weight of the misclassified rows; the Brier score or the log loss,
+        summed over the rows, which suit probabilities and ranks; 1 less the named score; or your
+        own cost, see `gpuodt.objectives`. F1 takes the last of two classes as positive.
     class_weight : dict, "balanced" or None, default=None
         A factor on the weight of each class's rows. "balanced" makes the classes equally heavy.
     cost_matrix : array-like of shape (n_classes, n_classes), nested dicts or None, default=None
@@ -42,8 +44,11 @@ class OptimalTreeClassifier(TreeClassifier, OptimalTree):
         The most leaves.
     split_penalty : float or str, default=0
         Added to the objective for each split, in its units: for errors, in rows of weight 1.
-        Text such as "0.5%" is that share of the cost of getting every row wrong. With an objective
-        of your own, it is a share of the cost of one leaf with all rows.
+        Text such as "0.5%" is that share of the cost of getting every row wrong. With "brier",
+        "log_loss" or your own objective, it is a share of the cost of one leaf with all rows.
+    shrinkage : float, default=0
+        Pulls each leaf's probabilities towards those of its ancestors: the step from a node of N
+        rows to its child is divided by 1 + `shrinkage` / N. It changes no split, nor `result_`.
     max_thresholds : "auto", int or None, default="auto"
         The candidate cuts on each numeric column. None is every cut. So is "auto" where the depth
         and the size of the table allow; elsewhere it chooses cuts, CART's own among them.

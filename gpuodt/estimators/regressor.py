@@ -9,8 +9,8 @@ from sklearn.base import RegressorMixin
 
 from gpuodt.data.table import Table, on_host
 from gpuodt.estimators.fitting.constructor import with_parameters
+from gpuodt.estimators.fitting.estimating import EstimatingTree
 from gpuodt.estimators.fitting.inputs import column_names, read_columns, read_weights
-from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.tasks.own import Own, read_objective
 from gpuodt.estimators.tasks.regression import AbsoluteTask, OwnValueTask, SquaredTask, ValueTask
 from gpuodt.search.result import Result
@@ -22,7 +22,7 @@ OBJECTIVES = tuple(_TASKS)
 
 
 @with_parameters
-class OptimalTreeRegressor(RegressorMixin, OptimalTree):
+class OptimalTreeRegressor(RegressorMixin, EstimatingTree):
     """The regression tree with the least training error, with a proof or a true gap.
 
     Parameters
@@ -34,6 +34,8 @@ default="squared_error"
     split_penalty : float or str, default=0
         Added to that sum for each split. Text such as "0.5%" is that share of the sum under one
         leaf with all rows.
+    shrinkage : float, default=0
+        Pulls each leaf's value towards those of its ancestors, as in `OptimalTreeClassifier`.
     max_depth, min_samples_leaf, max_leaf_nodes, max_thresholds, strategy, time_limit, \
 memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.

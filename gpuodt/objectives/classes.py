@@ -18,6 +18,11 @@ from gpuodt.objectives.protocol import Loss
 _MAX_MEAN_WEIGHT = 256
 
 
+def are_few(copies: Reals) -> bool:
+    """Whether popcounts are the way to count so many copies of each row."""
+    return bool(copies.sum() <= min(MAX_ROWS, _MAX_MEAN_WEIGHT * len(copies)))
+
+
 class Misclassification(Choices):
     def __init__(
         self,
@@ -50,8 +55,7 @@ class Misclassification(Choices):
         # that many rows, so they can keep a minimum leaf size only if the number is 1.
         if (regrets == regrets.max(axis=1)[:, None] * (1 - np.eye(len(regrets)))).all():
             copies, unit, whole = rescale(self._worst_costs)
-            few = copies.sum() <= min(MAX_ROWS, _MAX_MEAN_WEIGHT * len(copies))
-            if whole and few and copies.all() and (min_leaf == 1 or copies.max() == 1):
+            if whole and are_few(copies) and copies.all() and (min_leaf == 1 or copies.max() == 1):
                 counted = pack_weighted(data, self._labels, self._n_classes, copies)
                 return Errors(counted, unit, self.offset)
         return super().loss(data, min_leaf)

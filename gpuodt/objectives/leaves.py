@@ -38,7 +38,7 @@ class Leaf(NamedTuple):
     |-----------|-----------------------------------------------|-------------------------------|
     | LEAST_SUM | what each other prediction saves on the first | the greatest input, or 0      |
     | SQUARED   | weight W, then the weighted outputs S         | unit * sum(S * S) / W         |
-    | POISSON   | events E, exposure H                          | unit * E * log(E / H)         |
+    | POISSON   | events E, exposure H, then any further events | unit * sum(E * log(E / H))    |
     """
 
     kind: int
@@ -52,8 +52,11 @@ class Leaf(NamedTuple):
             for output in sums[2:]:
                 squares += output * output
             return np.floor(squares / np.maximum(sums[0], 1.0) * self.unit)
-        rate = np.maximum(sums[0], 1.0) / np.maximum(sums[1], 1.0)
-        return np.floor(sums[0] * logarithm(rate) * self.unit)
+        exposure = np.maximum(sums[1], 1.0)
+        total = sums[0] * logarithm(np.maximum(sums[0], 1.0) / exposure)
+        for events in sums[2:]:
+            total += events * logarithm(np.maximum(events, 1.0) / exposure)
+        return np.floor(total * self.unit)
 
 
 def logarithm(x: Reals) -> Reals:

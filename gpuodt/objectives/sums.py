@@ -9,13 +9,14 @@ from __future__ import annotations
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.bitsets import Bitsets
+from gpuodt.data.bitsets import Bitsets, pack_weighted
 from gpuodt.data.weights import rescale
-from gpuodt.objectives.leaves import IN_PYTHON, LEAST_SUM, Leaf, LeafFunction, Reals
+from gpuodt.objectives.leaves import IN_PYTHON, LEAST_SUM, SQUARED, Leaf, LeafFunction, Reals
 from gpuodt.objectives.prices import NO_BOUND, Prices
 from gpuodt.objectives.protocol import Sides, both_sides
 
@@ -25,6 +26,13 @@ BASE, FLOOR, WORST_COST, ROWS = range(4)
 TICK_BITS = 48  # costs are scaled to at most this many bits
 SUM_BITS = 51  # and inputs to this many
 MAX_INPUTS = 1024
+
+
+class Counted(NamedTuple):
+    """Rows whose statistics, but for FLOOR, depend on their class alone. Popcounts add them up."""
+
+    data: Bitsets  # from `pack_weighted`, with the columns of the `Sums`
+    statistics: Reals  # [classes, channels], of one row; FLOOR is zero
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Sums:
     bounded: bool = True  # no leaf has errors below its FLOOR
     bias: float = 0.0  # the most ticks that BASE and the arithmetic of scores add to a tree
     drift: float = 0.0  # how far rounding moved the inputs, in the objective's own measure
+    counted: Counted | None = None
 
     @property
     def channels(self) -> int:
@@ -147,4 +156,33 @@ def convex(data: Bitsets, inputs: Reals, leaf: Leaf, tick: float) -> Sums:
     bias = statistics[:, BASE].sum() - by_row.sum() + 2 * error * 2.0**TICK_BITS
     return Sums(
         data, statistics, first_input, leaf, tick, rounding_price=rounding_price, bias=float(bias)
+    )
+
+
+def by_counts(
+    data: Bitsets, labels: NDArray[np.uint8], copies: Reals, inputs: Reals, leaf: Leaf, tick: float
+) -> Sums:
+    """`convex` for `inputs` [inputs, classes], where each row stands for some `copies`.
+
+    The inputs are a class's weight or 0, so a leaf of one class costs nothing, and none costs less.
+    """
+    first_input, n_classes = ROWS if (inputs[0] == 1).all() else ROWS + 1, inputs.shape[1]
+    by_class = np.zeros((n_classes, first_input + len(inputs)))
+    by_class[:, ROWS], by_class[:, first_input:] = 1, inputs.T
+    if leaf.kind == SQUARED:
+        by_class[:, BASE] = inputs[1:].sum(axis=0) * leaf.unit
+    assert data.slots is not None
+    places = data.slots.astype(np.intp) * n_classes + labels
+    counts = np.bincount(places, copies, 64 * data.n_words * n_classes).reshape(-1, n_classes)
+    statistics = counts @ by_class
+    mixed = np.flatnonzero(np.count_nonzero(counts, axis=1) > 1)
+    errors = statistics[mixed, BASE] - leaf.scores(statistics[mixed, first_input:].T)
+    # BASE has no spare ticks, so each floor is short by all that rounding can do to a leaf.
+    bias = 2 * (len(inputs) + 30) * 2.0 ** (TICK_BITS - 52)
+    spare = math.ceil(2 + bias)
+    statistics[mixed, FLOOR] = np.maximum(errors - spare, 0)
+    counted = Counted(pack_weighted(data, labels, n_classes, copies), by_class)
+    price = 2 * spare * (len(mixed) + 1)
+    return Sums(
+        data, statistics, first_input, leaf, tick, rounding_price=price, bias=bias, counted=counted
     )

@@ -29,6 +29,7 @@ class Need(Enum):
     COUNTS = "errors that popcounts give"
     SIGNED_SUM = "a leaf that one signed sum decides"
     CLASSES = "leaves that predict the cheapest class"
+    PRICED_LABELS = "a cost for each label that a leaf may predict"
     ADDITIVE = "an objective that adds up over the leaves"
     UNPRICED = "two kinds of mistake whose prices are open"
     CLASS_TOTALS = "an objective that depends on the weight of each class"
@@ -58,6 +59,9 @@ _IN_PYTHON = _lacks(
     "its leaves are costed by a Python function, which the search cannot look into",
     *(Need.SUMS, Need.COUNTS, Need.FINGERPRINT, Need.WORST_COSTS, Need.SIGNED_SUM),
 )
+_OF_SHARES = _lacks(
+    "it scores the shares of the classes", Need.COUNTS, Need.PRICED_LABELS
+) | _lacks("a row's cost depends on the other rows of its leaf", Need.WORST_COSTS, Need.SIGNED_SUM)
 _OF_TOTALS = _lacks("it is a function of the whole tree's mistakes", Need.ADDITIVE)
 _BY_PATH = "what a subtree may test depends on the path above it"
 _NO_SPLIT = "it forbids splits that the kernels' best subtrees may hold"
@@ -69,6 +73,8 @@ class Feature(Enum):
         "the objective 'balanced_accuracy'",
         lacks=_lacks("it gives every class the same weight", Need.CLASS_TOTALS),
     )
+    BRIER = Row("the objective 'brier'", lacks=_OF_SHARES)
+    LOG_LOSS = Row("the objective 'log_loss'", lacks=_OF_SHARES)
     # The optima of these two lie on the convex hull of the mistakes, where weighted searches go.
     F1 = Row("the objective 'f1'", lacks=_OF_TOTALS)
     MCC = Row("the objective 'mcc'", lacks=_OF_TOTALS)
@@ -111,24 +117,31 @@ class Feature(Enum):
 
     # `KAnonymity` is a minimum leaf size and `ForbiddenColumns` a choice of tests, so they are not
     # features: they combine with everything.
-    FAIRNESS = _listed("a fairness constraint", "a disparity couples all the leaves", Need.CLASSES)
+    FAIRNESS = _listed(
+        "a fairness constraint",
+        "a disparity couples all the leaves",
+        Need.CLASSES,
+        Need.PRICED_LABELS,
+    )
     COLUMN_COSTS = _listed("ColumnCosts", "a test's price depends on the path above it")
     L_DIVERSITY = _listed("LDiversity", _NO_SPLIT)
     SIGNIFICANCE = _listed("Significance", _NO_SPLIT, Need.CLASSES)
     FIXED_ROOT = _listed("FixedRoot", _BY_PATH)
     APART = _listed("Apart", _BY_PATH)
     ONLY_BELOW = _listed("OnlyBelow", _BY_PATH)
-    PREDICATE = _listed("Predicate", "it may judge a leaf by its path")
+    PREDICATE = _listed("Predicate", "it may judge a leaf by its path", Need.PRICED_LABELS)
 
     SIZE_FRONTIER = Row("size_frontier")
     BEST_TREES = _listed("best_trees", "the next best trees hold subtrees that are not the best")
     PARETO_FRONT = _listed(
         "pareto_front",
         "most points are the best for no weighting of the mistakes",
-        *(Need.CLASSES, Need.UNPRICED),
+        *(Need.CLASSES, Need.UNPRICED, Need.PRICED_LABELS),
     )
     FAIRNESS_FRONT = _listed(
-        "fairness_front", "a disparity couples all the leaves", Need.CLASSES, Need.ADDITIVE
+        "fairness_front",
+        "a disparity couples all the leaves",
+        *(Need.CLASSES, Need.ADDITIVE, Need.PRICED_LABELS),
     )
     FOREST = Row(
         "a forest", lacks=_lacks("its state is a program over the trees so far", Need.SNAPSHOT)

@@ -17,7 +17,7 @@ from gpuodt.search.capabilities import Feature as F
 from gpuodt.search.capabilities import obstacle
 from tests import ROOT
 from tests.methods import test_forest as forests
-from tests.support import queries
+from tests.support import objectives, queries
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
@@ -50,6 +50,8 @@ TREE = gpuodt.OptimalTreeClassifier
 OBJECTIVES = {
     F.ERRORS: (TREE, LABELS, {}, "classes", None),
     F.BALANCED: (TREE, LABELS, {"objective": "balanced_accuracy"}, "classes", None),
+    F.BRIER: (TREE, LABELS, {"objective": "brier"}, "classes", None),
+    F.LOG_LOSS: (TREE, LABELS, {"objective": "log_loss"}, "classes", None),
     F.F1: (TREE, LABELS, {"objective": "f1"}, "classes", None),
     F.MCC: (TREE, LABELS, {"objective": "mcc"}, "classes", None),
     F.METRIC: (TREE, LABELS, {"objective": Metric(queries.worst_recall)}, "classes", None),
@@ -136,6 +138,9 @@ def exhaustive(features, with_mistakes):
         weights = 0.5 / np.bincount(LABELS)[LABELS]
     limits = {"max_depth": 2, "min_samples_leaf": 1, "split_penalty": 0, "max_leaf_nodes": None}
     task, cost = OBJECTIVES[objective][3:]
+    if objective in (F.BRIER, F.LOG_LOSS) and not with_mistakes:
+        w = np.ones(len(y)) if weights is None else weights
+        cost = objectives.impurity(name_of(objective), y, w)
     listed = parameters.get("constraints", [])
     case = queries.Case(TESTS, y, task, limits | parameters, weights, listed, cost)
     return case, queries.sums(case, mistakes=with_mistakes)

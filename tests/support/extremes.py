@@ -10,6 +10,7 @@ from gpuodt.estimators.tasks.lifetimes import nelson_aalen
 from gpuodt.objectives import Additive, RowFunction
 from gpuodt.objectives.absolute import AbsoluteError
 from gpuodt.objectives.classes import Misclassification
+from gpuodt.objectives.impurity import IMPURITIES
 from gpuodt.objectives.min_weight import with_min_weight
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.squared import SquaredError
@@ -77,6 +78,11 @@ def extreme_twins(kind, rng, X, labels):
             costs = matrix[labels] * w.astype(float)[:, None]
             objective = with_min_weight(costs, np.ones(n), 0, objective.guide)
         return Twins(objective, least(matrix[labels]))
+    if kind in IMPURITIES:
+        if weights is None:
+            weights = rng.choice([1, 1, 1e9, 1e15, 1e-40], classes)[labels]
+        objective = IMPURITIES[kind](labels.astype(np.uint8), classes, weights)
+        return Twins(objective, _impurity(kind, exact(np.eye(classes)[labels] * weights[:, None])))
     if kind == "policy":
         rewards = targets(rng.integers(2, 4))
         return Twins(Rewards(rewards, weights), least(-rewards))
@@ -113,11 +119,21 @@ def extreme_twins(kind, rng, X, labels):
     return Twins(own.bind(y, None, guide), lambda rows: np.ptp(values[rows]) * len(rows))
 
 
-def _deviance(events, exposures, w):
-    def log(number):
-        with localcontext(prec=120):
-            return Fraction((Decimal(number.numerator) / number.denominator).ln())
+def log(number):
+    with localcontext(prec=120):
+        return Fraction((Decimal(number.numerator) / number.denominator).ln())
 
+
+def _impurity(kind, by_class):
+    def cost(rows):
+        totals = [each for each in by_class[rows].sum(axis=0) if each]
+        loss = (lambda share: 1 - share) if kind == "brier" else (lambda share: -log(share))
+        return sum(each * loss(each / sum(totals)) for each in totals)
+
+    return cost
+
+
+def _deviance(events, exposures, w):
     alone = -w * events * np.array([log(each) if each else 0 for each in exposures])
 
     def deviance(rows):

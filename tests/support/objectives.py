@@ -8,12 +8,13 @@ from gpuodt.data.guide import Guide
 from gpuodt.objectives import Additive, RowFunction
 from gpuodt.objectives.absolute import AbsoluteError
 from gpuodt.objectives.classes import Misclassification
+from gpuodt.objectives.impurity import IMPURITIES
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.squared import SquaredError
 from gpuodt.objectives.sums import Sums
 from gpuodt.objectives.survival import Hazards
 
-IN_KERNELS = ["weights", "cost_matrix", "policy", "squared", "outputs", "survival"]
+IN_KERNELS = ["weights", "cost_matrix", "policy", "squared", "outputs", "survival", *IMPURITIES]
 ON_HOST = ["absolute", "additive", "rows"]
 
 
@@ -29,6 +30,19 @@ def random_weights(rng, n_rows):
         rng.random(n_rows) + 0.01,
         rng.lognormal(0, 3, n_rows),
     ][rng.integers(4)]
+
+
+def impurity(kind, labels, w):
+    """A leaf's Brier score or log loss, row by row."""
+
+    def cost(rows):
+        indicators = np.eye(labels.max() + 1)[labels[rows]]
+        shares = w[rows] @ indicators / w[rows].sum()
+        if kind == "brier":
+            return w[rows] @ np.square(shares - indicators).sum(axis=1)
+        return -w[rows] @ np.log(shares[labels[rows]])
+
+    return cost
 
 
 def twins(kind, rng, labels):
@@ -54,6 +68,13 @@ def twins(kind, rng, labels):
         return Twins(
             Misclassification(labels.astype(np.uint8), classes, weights, matrix), least(costs)
         )
+    if kind in IMPURITIES:
+        if rng.random() < 0.3:
+            weights = w = rng.lognormal(0, 2, classes)[labels] * rng.integers(
+                1, rng.choice([2, 4]), n
+            )
+        objective = IMPURITIES[kind](labels.astype(np.uint8), classes, weights)
+        return Twins(objective, impurity(kind, labels, w))
     if kind == "policy":
         rewards = targets(rng.integers(1, 5))
         return Twins(Rewards(rewards, weights), least(-rewards))
@@ -105,7 +126,7 @@ def packed(X, objective):
 
 
 def random_sums(kind, rng, X, labels, min_leaf):
-    """For IN_KERNELS. Whole weights go to the popcount kernels, and are redrawn."""
+    """For IN_KERNELS. Whole weights of errors make no `Sums`, and are redrawn."""
     while True:
         objective = twins(kind if len(set(labels)) > 1 else "policy", rng, labels).objective
         loss = objective.loss(packed(X, objective), min_leaf)

@@ -70,7 +70,7 @@ def place_of(width: int, a: int, b: int, i: int) -> int:
 
 
 @inline
-def _cells(both: Any, first: Any, second: Any, whole: Any) -> Any:
+def four_cells(both: Any, first: Any, second: Any, whole: Any) -> Any:
     """Sibling subtraction: three of the four cells need no counting."""
     only_first, only_second = first - both, second - both
     return join(join(whole - first - only_second, only_first), join(only_second, both))
@@ -88,7 +88,7 @@ def _row(matrix: Any, row: int, j: int, by_class: Any) -> Any:
 @inline
 def cover_counts(pair: Pair, row: int, j: int, cells: Any, by_class: Any) -> Any:
     """The same in the eight covers. `row` is the offset of row i in the matrices."""
-    passing = _cells(
+    passing = four_cells(
         _row(pair.within_both, row, j, by_class),
         _row(pair.within_a, row, j, by_class),
         _row(pair.within_b, row, j, by_class),
@@ -110,7 +110,7 @@ def _signed_stumps(pair: Pair, board: Board, i: int) -> Any:
 
 
 @inline
-def _class_stumps(pair: Pair, board: Board, i: int, by_class: Any) -> Any:
+def class_stumps(pair: Pair, board: Board, i: int, end: int, by_class: Any) -> Any:
     """Any classes and minimum leaf size: each side of each test is right on its commonest class."""
     no_unrolling()
     stride, step = board.stride, lanes_of(register(board.cells))
@@ -122,7 +122,7 @@ def _class_stumps(pair: Pair, board: Board, i: int, by_class: Any) -> Any:
         store(board.totals, 8 * k * step, total)
         rows, commonest = rows + total, maximum(commonest, total)
     best = commonest
-    while j < board.width:
+    while j < end:
         passing = right_yes = right_no = none
         for k in range(board.channels):
             cells = offset(board.cells, 4 * k * stride)
@@ -147,7 +147,7 @@ def _class_stumps(pair: Pair, board: Board, i: int, by_class: Any) -> Any:
 
 
 @inline
-def _credit(cell: Any, sizes: int, leaves: Any, stumps: Any) -> None:
+def credit(cell: Any, sizes: int, leaves: Any, stumps: Any) -> None:
     """Offer the four cells of a pair one more test, over the leaves or stumps of its two sides."""
     (leaf_no, leaf_yes), (no, yes) = leaves, stumps
     if sizes == 1:
@@ -167,7 +167,7 @@ def fill_cells(pair: Pair, board: Board, by_class: Any) -> None:
     for k in range(board.channels):
         row = k * width * stride
         for j in range(0, width, lanes_of(like)):
-            counts = _cells(
+            counts = four_cells(
                 _row(pair.within_a, row + b * stride, j, by_class),
                 _row(pair.everything, row + a * stride, j, by_class),
                 _row(pair.everything, row + b * stride, j, by_class),
@@ -184,12 +184,12 @@ def credit_triple(pair: Pair, board: Board, i: int, leaves: Any, stumps: Any, il
     own = offset(board.margins, (a * width + b) * sizes * 4)
     # For the whole parent each test's scores are kept apart, in the room of pair (0, i).
     with_a = offset(board.margins, (a * width + i) * sizes * 4)
-    _credit(own if b else with_a, sizes, halves(leaves, 2), halves(stumps, 2))
+    credit(own if b else with_a, sizes, halves(leaves, 2), halves(stumps, 2))
     if b:
-        _credit(with_a, sizes, halves(leaves, 1), halves(stumps, 1))
+        credit(with_a, sizes, halves(leaves, 1), halves(stumps, 1))
     if a:
         with_b = offset(board.margins, (b * width + i) * sizes * 4)
-        _credit(with_b, sizes, halves(leaves, 0), halves(stumps, 0))
+        credit(with_b, sizes, halves(leaves, 0), halves(stumps, 0))
     if not b:
         for size in range(sizes):
             if with_a[4 * size + 3] > own[4 * size + 3]:
@@ -228,7 +228,7 @@ def select(pair: Pair, board: Board, by_class: Any) -> None:
         if by_class is None:
             leaves, stumps = _signed_stumps(pair, board, i)
         else:
-            leaves, stumps = _class_stumps(pair, board, i, by_class)
+            leaves, stumps = class_stumps(pair, board, i, width, by_class)
         credit_triple(pair, board, i, leaves, stumps, -ILLEGAL)
         if board.keeps_stumps:
             store(kept, 8 * (b - i), stumps)

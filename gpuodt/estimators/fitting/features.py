@@ -18,6 +18,8 @@ from gpuodt.tree.outcomes import Actions, Risks
 _NAMED = {
     "error": Feature.ERRORS,
     "balanced_accuracy": Feature.BALANCED,
+    "brier": Feature.BRIER,
+    "log_loss": Feature.LOG_LOSS,
     "f1": Feature.F1,
     "mcc": Feature.MCC,
     "squared_error": Feature.SQUARED_ERROR,

@@ -19,12 +19,14 @@ from gpuodt.estimators.tasks.costs import (
 from gpuodt.estimators.tasks.own import Own, on_rows, read_objective
 from gpuodt.estimators.tasks.task import Members, Task, cheapest
 from gpuodt.objectives.classes import Misclassification
+from gpuodt.objectives.impurity import IMPURITIES, Impurity
 from gpuodt.objectives.metrics import NAMED, Metric
 from gpuodt.search.result import Solution
+from gpuodt.tree import Tree
 from gpuodt.tree.labels import plain_label
 from gpuodt.tree.outcomes import Classes
 
-OBJECTIVES = ("error", "balanced_accuracy", *NAMED)
+OBJECTIVES = ("error", "balanced_accuracy", *IMPURITIES, *NAMED)
 
 
 class Weighed(NamedTuple):
@@ -33,6 +35,7 @@ class Weighed(NamedTuple):
     labels: Labels
     weights: NDArray[np.float64] | None  # with `class_weight` applied; some may be zero
     costs: NDArray[np.float64] | None  # [true, predicted]
+    row_weight: float = 1.0  # as in `Task`
 
 
 def classification_task(model: Any, y: Any, sample_weight: Any, n_rows: int) -> ClassTask:
@@ -43,6 +46,8 @@ def classification_task(model: Any, y: Any, sample_weight: Any, n_rows: int) -> 
     weighed = weigh(model, read_labels(y, n_rows), read_weights(sample_weight, n_rows))
     if isinstance(objective, Own):
         return OwnClassTask(weighed, objective)
+    if isinstance(objective, str) and objective in IMPURITIES:
+        return ProbabilityTask(weighed, IMPURITIES[objective])
     return ClassTask(weighed, metric_of(objective))
 
 
@@ -59,9 +64,9 @@ def weigh(model: Any, labels: Labels, weights: NDArray[np.float64] | None) -> We
         costs = read_cost_matrix(model.cost_matrix, labels.classes)
     if getattr(model, "class_weight", None) is not None:
         factors = read_class_weight(model.class_weight, labels, weights)
-    totals = class_totals(labels, weights)
+    totals, row_weight = class_totals(labels, weights), 1.0
     if str(getattr(model, "objective", "")) == "balanced_accuracy":
-        factors = equal_shares(totals)
+        factors, row_weight = equal_shares(totals), 1 / float(totals.sum())
     if factors is not None:
         weights = factors[labels.numbers] * (1 if weights is None else weights)
         if not weights.any():
@@ -70,7 +75,7 @@ def weigh(model: Any, labels: Labels, weights: NDArray[np.float64] | None) -> We
         numbers = np.maximum(present.cumsum() - 1, 0).astype(np.uint8)[labels.numbers]
         labels = Labels(labels.classes[present], numbers)
         costs = None if costs is None else costs[np.ix_(present, present)]
-    return Weighed(labels, weights, costs)
+    return Weighed(labels, weights, costs, row_weight)
 
 
 class ClassTask(Task):
@@ -79,7 +84,7 @@ class ClassTask(Task):
     def __init__(self, weighed: Weighed, metric: Metric | None = None) -> None:
         super().__init__(weighed.weights)
         self.classes, self.numbers = weighed.labels.classes, self.keep(weighed.labels.numbers)
-        self.costs, self.metric = weighed.costs, metric
+        self.costs, self.metric, self.row_weight = weighed.costs, metric, weighed.row_weight
         self.objective = Misclassification(
             self.numbers, len(self.classes), self.weights, self.costs
         )
@@ -87,7 +92,15 @@ class ClassTask(Task):
     def outcome(self, members: Members, solution: Solution) -> Classes:
         counts = self.counts(members)
         chosen, labels = self.choose(counts, members, solution)
-        return Classes.of(counts, self.classes, list(map(len, members)), chosen, labels)
+        rows = [np.bincount(self.numbers[at], None, len(self.classes)) for at in members]
+        return Classes.of(counts, self.classes, rows, chosen, labels)
+
+    def with_values(self, tree: Tree, values: NDArray[np.float64], solution: Solution) -> Tree:
+        # Labels that the search chose, for a metric or a constraint, are part of its answer.
+        is_free = solution.nodes.labels is None
+        return tree.with_values(
+            values, self.best_class(values) if is_free else tree.by_class.chosen
+        )
 
     def penalty_base(self) -> float:
         """The cost of getting every row wrong, each by its dearest mistake."""
@@ -108,10 +121,27 @@ class ClassTask(Task):
         self, counts: NDArray[Any], members: Members, solution: Solution
     ) -> tuple[NDArray[np.intp], NDArray[Any]]:
         """Each node's prediction as a position in some labels, which begin with the classes."""
+        return self.best_class(counts), self.classes
+
+    def best_class(self, counts: NDArray[Any]) -> NDArray[np.intp]:
+        """For weights [nodes, classes]: the first class that costs least."""
         if self.costs is None:
-            return counts.argmax(axis=1), self.classes
+            return counts.argmax(axis=1)
         # What a class costs under every prediction must not round the differences away.
-        return cheapest(counts @ (self.costs - self.costs.min(axis=1)[:, None])), self.classes
+        return cheapest(counts @ (self.costs - self.costs.min(axis=1)[:, None]))
+
+
+class ProbabilityTask(ClassTask):
+    """The tree is fitted for its class shares. Any costs only decide what the leaves predict."""
+
+    gives_probabilities = True
+
+    def __init__(self, weighed: Weighed, kind: type[Impurity]) -> None:
+        super().__init__(weighed)
+        self.objective = kind(self.numbers, len(self.classes), self.weights)
+
+    def penalty_base(self) -> float:
+        return Task.penalty_base(self)
 
 
 class OwnClassTask(ClassTask):
@@ -122,6 +152,9 @@ class OwnClassTask(ClassTask):
 
     def penalty_base(self) -> float:
         return Task.penalty_base(self)
+
+    def with_values(self, tree: Tree, values: NDArray[np.float64], solution: Solution) -> Tree:
+        return tree.with_values(values, tree.by_class.chosen)
 
     def choose(
         self, counts: NDArray[Any], members: Members, solution: Solution

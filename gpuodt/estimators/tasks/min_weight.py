@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuodt.estimators.fitting.parameters import Reader
 from gpuodt.estimators.tasks.classification import ClassTask
+from gpuodt.objectives.impurity import Impurity
 from gpuodt.objectives.min_weight import with_min_weight
 
 
@@ -20,6 +21,12 @@ def impose_min_weight(task: ClassTask, fraction: float) -> None:
     if not fraction:
         return
     weights = task.weights_of(np.arange(len(task.numbers)))
+    if isinstance(objective := task.objective, Impurity):
+        totals = np.eye(len(task.classes))[task.numbers] * weights[:, None]
+        task.objective = with_min_weight(
+            totals, weights, fraction, objective.guide, objective.of_totals
+        )
+        return
     matrix = 1 - np.eye(len(task.classes)) if task.costs is None else task.costs
     costs = matrix[task.numbers] * weights[:, None]
     task.objective = with_min_weight(costs, weights, fraction, task.objective.guide)

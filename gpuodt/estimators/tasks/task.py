@@ -25,6 +25,8 @@ class Task(ABC):
     """
 
     objective: Any  # of `gpuodt.objectives`
+    gives_probabilities = False  # the objective scores class shares, so the leaves show those
+    row_weight = 1.0  # what the tree counts for a row of sample weight 1, before any class weight
 
     def __init__(self, weights: NDArray[np.float64] | None) -> None:
         self.kept: NDArray[np.intp] | None = None  # positions in the table; None is all
@@ -42,6 +44,10 @@ class Task(ABC):
     def attributes(self, tree: Tree, members: Members) -> dict[str, Any]:
         """Fitted attributes about the training rows, which the tree does not hold."""
         return {}
+
+    def with_values(self, tree: Tree, values: NDArray[np.float64], solution: Solution) -> Tree:
+        """The tree of a solution, with other estimates [nodes, outputs] in its nodes."""
+        return tree.with_values(values)
 
     def penalty_base(self) -> float:
         """What a `split_penalty` of 100% is: by default, the cost of one leaf with all rows."""

@@ -26,7 +26,7 @@ from gpuodt.backends.cpu.simd import (
     store,
     zeros,
 )
-from gpuodt.backends.cpu.sums.doubles import floor, logarithm
+from gpuodt.backends.cpu.sums.doubles import floor, poisson_term
 from gpuodt.backends.cpu.target import FLAVOUR, inline, inner
 from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
 
@@ -165,8 +165,13 @@ def _score(sums: Any, totals: Any, n_inputs: int, convex: Convex | None, zero: A
         low = load(sums, LANES, zero)
         high = load(totals, LANES, zero) - low
         if convex.kind != SQUARED:
-            low = floor(below * logarithm(maximum(below, one) / maximum(low, one)) * unit)
-            return low + floor(above * logarithm(maximum(above, one) / maximum(high, one)) * unit)
+            below = above = zero
+            for k in range(LANES, n_inputs * LANES, LANES):
+                events = 0 if k == LANES else k
+                part = load(sums, events, zero)
+                rest = load(totals, events, zero) - part
+                below, above = below + poisson_term(part, low), above + poisson_term(rest, high)
+            return floor(below * unit) + floor(above * unit)
         low, high = low * low, high * high
         for k in range(2 * LANES, n_inputs * LANES, LANES):
             part = load(sums, k, zero)

@@ -18,7 +18,7 @@ from gpuodt.backends.cpu.simd import (
     splat,
     store,
 )
-from gpuodt.backends.cpu.sums.doubles import floor, logarithm
+from gpuodt.backends.cpu.sums.doubles import floor, poisson_term
 from gpuodt.backends.cpu.target import inline
 from gpuodt.backends.lattice import BASE, FIRST_INPUT, ROWS
 from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
@@ -78,8 +78,11 @@ def _scores(sums: Any, at: int, pricing: Pricing, scoring: Scoring) -> Any:
             output = load(sums, place, first)
             squares = squares + output * output
         return floor(squares / maximum(first, one) * unit)
-    rate = maximum(first, one) / maximum(load(sums, at + step, first), one)
-    return floor(first * logarithm(rate) * unit)
+    exposure, total = load(sums, at + step, first), splat(0.0, first)
+    for place in range(at + step, end, step):
+        events = first if place == at + step else load(sums, place, first)
+        total = total + poisson_term(events, exposure)
+    return floor(total * unit)
 
 
 @inline

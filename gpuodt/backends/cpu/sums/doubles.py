@@ -8,7 +8,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from gpuodt.backends.cpu.simd import Vector, broadcast, call
+from gpuodt.backends.cpu.simd import Vector, broadcast, call, maximum, splat
+from gpuodt.backends.cpu.target import inline
 from gpuodt.objectives.leaves import ATANH_SERIES, LN_2, ROOT_HALF
 
 I64 = ir.IntType(64)
@@ -47,6 +48,13 @@ def logarithm(typing: Any, vector: Any) -> Any:
         return b.fadd(b.fmul(exponent, real(LN_2)), b.fmul(z, series))
 
     return vector(vector), emit
+
+
+@inline
+def poisson_term(events: Any, exposure: Any) -> Any:
+    """One term of the POISSON score."""
+    one = splat(1.0, events)
+    return events * logarithm(maximum(events, one) / maximum(exposure, one))
 
 
 @intrinsic

@@ -27,7 +27,7 @@ from gpuodt.backends.cpu.simd import (
     store,
     zeros,
 )
-from gpuodt.backends.cpu.sums.doubles import floor, logarithm
+from gpuodt.backends.cpu.sums.doubles import floor, poisson_term
 from gpuodt.backends.cpu.target import inline, inner
 from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
 
@@ -63,12 +63,6 @@ def _two_way_stumps(pair: Pair, board: Board, i: int, end: int) -> Any:
 
 
 @inline
-def _poisson(events: Any, exposure: Any, unit: Any) -> Any:
-    one = splat(1.0, unit)
-    return floor(events * logarithm(maximum(events, one) / maximum(exposure, one)) * unit)
-
-
-@inline
 def _scores(pair: Pair, board: Board, scoring: Scoring, i: int, j: int, first: Any) -> Any:
     """The scores of the rows that pass each test from j on, and of those that fail it."""
     no_unrolling()
@@ -83,7 +77,12 @@ def _scores(pair: Pair, board: Board, scoring: Scoring, i: int, j: int, first: A
     yes = _passing(pair, board, k + 1, i, j)
     no = _failing(board, k + 1, yes)
     if scoring.kind != SQUARED:
-        return _poisson(first, yes, unit), _poisson(other, no, unit)
+        of_yes = of_no = splat(0.0, first)
+        for later in range(k + 1, board.channels):
+            passing = first if later == k + 1 else _passing(pair, board, later, i, j)
+            failing = other if later == k + 1 else _failing(board, later, passing)
+            of_yes, of_no = of_yes + poisson_term(passing, yes), of_no + poisson_term(failing, no)
+        return floor(of_yes * unit), floor(of_no * unit)
     yes, no = yes * yes, no * no
     for later in range(k + 2, board.channels):
         passing = _passing(pair, board, later, i, j)
@@ -114,6 +113,14 @@ def _stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any
     return leaves, maximum(leaves, fold_maximum(best))
 
 
+@inline
+def sum_stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any:
+    """The scores of the eight covers as leaves, and under their best positions before `end`."""
+    if scoring.kind == LEAST_SUM and board.channels == 1:
+        return _two_way_stumps(pair, board, i, end)
+    return _stumps(pair, board, scoring, i, end)
+
+
 @inner
 def select_sums(pair: Pair, board: Board, scoring: Scoring) -> None:
     """Credit the pair's leaves, and every triple a, b, i with i > b."""
@@ -127,10 +134,7 @@ def select_sums(pair: Pair, board: Board, scoring: Scoring) -> None:
         if i == b:
             within = Pair(a, b, pair.within_a, pair.within_a, pair.everything, pair.everything)
             end = 1
-        if scoring.kind == LEAST_SUM and board.channels == 1:
-            leaves, stumps = _two_way_stumps(within, board, i, end)
-        else:
-            leaves, stumps = _stumps(within, board, scoring, i, end)
+        leaves, stumps = sum_stumps(within, board, scoring, i, end)
         if i > b:
             credit_triple(pair, board, i, leaves, stumps, -inf)
             continue
