@@ -125,6 +125,52 @@ class Subtrees(NamedTuple):
     top: NDArray[np.int32]
 
 
+@dataclass(frozen=True)
+class Blocks(Sweep):
+    """A batch of parent covers, each to be answered with its best tree of at most `depth` levels.
+
+    A tree costs `error` for each error and `split` for each split. `first` and `last` span all the
+    roots, and `sized` is set if there is a price or a limit on leaves.
+    """
+
+    error: int
+    split: int
+    leaves: NDArray[np.int64]  # [parents]: the limit, below 2 ** depth; or 0 for all of them
+    lower: NDArray[np.int64]  # [parents]: a cost that no tree within the limit falls below
+    bound: NDArray[np.int64]  # [parents]: only trees that cost less are of use
+    ties: bool  # `Trees.tied` is wanted
+
+    @property
+    def n_sizes(self) -> int:
+        """Under a limit, the answer is for at most 1, 2, ... leaves, up to a full tree's."""
+        return 2**self.depth if self.leaves[0] else 1
+
+
+class Trees(NamedTuple):
+    """The answer to `Blocks`.
+
+    Of the best trees it names the shallowest, counting 2 for one that is shallower still, and of
+    those one whose top position comes first. Leaves are shared in the first best way, by the leaves
+    of the "no" side. *Places* are numbered as in a heap: 0 is the top, and 2k + 1 + answer lies
+    below k. A place is named down to where a subtree of depth 2 is best, which is quick to find.
+
+    A back end that prunes may leave a tree unnamed, if it costs the bound or is for another limit
+    than the parent's own. Its depth is then 0, and its cost is a lower bound.
+    """
+
+    cost: NDArray[np.int64]  # [parents, sizes]
+    depth: NDArray[Any]  # [parents, sizes]
+    # [parents, sizes, places]: the position of each place's test, or 0 for a subtree of depth 2.
+    # The top is named at depth 2 as well, unless the leaf is as good.
+    tests: NDArray[Any]
+    # [parents, sizes, 2 * places + 1]: the leaves that each place may use. None without a limit.
+    leaves: NDArray[Any] | None
+    # [parents, answer, width], for a tree of depth 4 within the parent's own limit: positive at
+    # each position that heads a best subtree of that side, unless one of depth 2 is as good. It is
+    # 1 more than the leaves of that subtree's "no" side. None makes the caller ask for the sides.
+    tied: NDArray[np.int8] | None = None
+
+
 class CutSurvey(NamedTuple):
     """The best legal cuts of each axis in one cover of `Ranks`. Ties go to the first."""
 
@@ -276,6 +322,12 @@ class Backend(Protocol[Covers, Found_co, Job_contra, Answer_co]):
 
 class BitsetBackend(Backend[[NDArray[np.int32]], Survey, Sweep, Subtrees], Protocol):
     """It surveys a batch of itemsets, whose covers may be empty."""
+
+    def solve(self, job: Blocks, stop: Stop) -> Trees:
+        """The best tree of each block. Raises `Cancelled` soon after `stop` is set.
+
+        `sweep` serves a block that is long enough to go in parts, and whoever needs every cell.
+        """
 
     def fill(self, job: Fill, stop: Stop) -> NDArray[Any]:
         """The optimum of every cell of a lattice. Raises `Cancelled` soon after `stop` is set."""

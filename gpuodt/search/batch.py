@@ -73,7 +73,7 @@ class PartialBlock(NamedTuple):
 class Batch(ABC):
     """Blocks of one depth, of which all or none limit their leaves, or are relaxed.
 
-    An executor takes parts, has the back end sweep them, and hands their results back in order.
+    An executor takes parts, sweeps them, and hands their results back in order.
     """
 
     n_roots: int  # a sweep can be cut between any two of these
@@ -114,6 +114,10 @@ class Batch(ABC):
         """The next sweep to run, and roughly its seconds. By default it suits the back end."""
         first, self.roots_sent = self.roots_sent, end or self._next_end()
         return self._job(first, self.roots_sent), self.seconds * self.share(first, self.roots_sent)
+
+    def sweep(self, job: Any, stop: Stop, /) -> Any:
+        """Run a part. Several threads may call it at once, so it leaves the batch as it is."""
+        return self.backend.sweep(job, stop)
 
     def n_subtrees(self, job: Any, result: Any) -> int:
         """How many subtrees of depth 2 a part has solved."""

@@ -5,6 +5,7 @@ from numpy.testing import assert_array_equal
 
 from gpuodt.backends.protocol import Stop, Sweep
 from tests.support import naive
+from tests.support.blocks import check_trees, random_blocks
 from tests.support.objectives import random_sums
 from tests.support.problems import bitsets, random_table
 
@@ -32,8 +33,12 @@ def random_sweep(rng, columns, itemsets, min_leaf, depth, sized):
     return Sweep(itemsets, tests, n_tests, sizes, depth, first, last, sized)
 
 
+def is_whole(job):
+    return job.first == 0 and job.last == job.shape[4]
+
+
 def check_backend(build, seed, n_rows, n_tests, n_classes, min_leaf, depths=(2, 3, 4)):
-    rng = np.random.default_rng(seed)
+    rng, prices = np.random.default_rng(seed), np.random.default_rng(seed)
     X, y = random_table(rng, n_rows, n_tests, n_classes)
     min_leaf = min(min_leaf, n_rows)
     data = bitsets(X, y, n_classes)
@@ -54,13 +59,15 @@ def check_backend(build, seed, n_rows, n_tests, n_classes, min_leaf, depths=(2, 
             found = backend.sweep(job, Stop())
             assert_array_equal(found.errors, errors)
             assert_array_equal(found.top, top)
+            if is_whole(job):
+                check_trees(backend, random_blocks(prices, job), errors, top)
     finally:
         backend.close()
 
 
 def check_sums(build, seed, kind, n_rows, n_tests, min_leaf, depths=(2, 3, 4)):
     """The same for `build(data, sums, min_leaf)`, and a kind of `objectives.IN_KERNELS`."""
-    rng = np.random.default_rng(seed)
+    rng, prices = np.random.default_rng(seed), np.random.default_rng(seed)
     X, labels = random_table(rng, n_rows, n_tests, rng.choice([2, 2, 4]))
     min_leaf = min(min_leaf, n_rows)
     sums = random_sums(kind, rng, X, labels, min_leaf)
@@ -88,5 +95,7 @@ def check_sums(build, seed, kind, n_rows, n_tests, min_leaf, depths=(2, 3, 4)):
             found = backend.sweep(job, Stop())
             assert_array_equal(found.errors, errors)
             assert_array_equal(found.top, top)
+            if is_whole(job):
+                check_trees(backend, random_blocks(prices, job, True), errors, top)
     finally:
         backend.close()

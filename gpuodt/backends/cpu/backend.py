@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.blocks import best_trees
 from gpuodt.backends.cpu import covers
 from gpuodt.backends.cpu.counting import PER_BYTE, TILE_ROWS
 from gpuodt.backends.cpu.lattice.backend import effort, fill
@@ -30,7 +31,16 @@ from gpuodt.backends.cpu.sweep import (
 from gpuodt.backends.cpu.target import FLAVOUR
 from gpuodt.backends.cpu.threads import Chores, thread_count
 from gpuodt.backends.lattice import Effort, Fill, Lattice
-from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop, Subtrees, Survey, Sweep
+from gpuodt.backends.protocol import (
+    ILLEGAL,
+    ILLEGAL_TICKS,
+    Blocks,
+    Stop,
+    Subtrees,
+    Survey,
+    Sweep,
+    Trees,
+)
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
@@ -87,6 +97,9 @@ class CpuBackend:
                 self._run(job, shared, out, stop, steps, (first, last), (max(first, 1), last))
         stop.check()
         return out
+
+    def solve(self, job: Blocks, stop: Stop) -> Trees:
+        return best_trees(job, self.sweep(job, stop))
 
     def sweep_margins(
         self, job: Sweep, margins: NDArray[np.int32], stumps: NDArray[np.int32], stop: Stop

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.blocks import best_trees
 from gpuodt.backends.cuda import devices as gpus
 from gpuodt.backends.cuda.counting import Counter
 from gpuodt.backends.cuda.lane import FETCH_BYTES_PER_SECOND
@@ -16,7 +17,7 @@ from gpuodt.backends.cuda.resident import Replicas, Resident
 from gpuodt.backends.cuda.survey import survey
 from gpuodt.backends.cuda.sweep import sweep
 from gpuodt.backends.lattice import Effort, Fill, Lattice
-from gpuodt.backends.protocol import Stop, Subtrees, Survey, Sweep
+from gpuodt.backends.protocol import Blocks, Stop, Subtrees, Survey, Sweep, Trees
 from gpuodt.data.bitsets import Bitsets
 
 
@@ -54,6 +55,9 @@ class CudaBackend:
     def sweep(self, job: Sweep, stop: Stop) -> Subtrees:
         with self._residents.for_sweep(stop) as resident:
             return sweep(resident, job, stop, self._counter)
+
+    def solve(self, job: Blocks, stop: Stop) -> Trees:
+        return best_trees(job, self.sweep(job, stop))
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
         # A parent's n^3 / 6 triples bring back 4 n^2 cells.

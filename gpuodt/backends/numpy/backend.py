@@ -8,11 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.blocks import best_trees
 from gpuodt.backends.lattice import Effort, Fill, Lattice
 from gpuodt.backends.numpy.lattice import effort, fill
 from gpuodt.backends.numpy.products import CountedParent, SummedParent
 from gpuodt.backends.numpy.sweep import Parent, sweep_parent
-from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop, Subtrees, Survey, Sweep
+from gpuodt.backends.protocol import (
+    ILLEGAL,
+    ILLEGAL_TICKS,
+    Blocks,
+    Stop,
+    Subtrees,
+    Survey,
+    Sweep,
+    Trees,
+)
 from gpuodt.data.bitsets import Bitsets, distinct_columns, unpack
 from gpuodt.objectives.leaves import POISSON
 from gpuodt.objectives.sums import Sums
@@ -63,6 +73,9 @@ class NumpyBackend:
             parent = self._parent(words, cover, job.tests[index, : job.n_tests[index]], stop)
             sweep_parent(parent, job, Subtrees(errors[index], top[index]), stop)
         return Subtrees(errors, top)
+
+    def solve(self, job: Blocks, stop: Stop) -> Trees:
+        return best_trees(job, self.sweep(job, stop))
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
         stored = n_rows * self._data.n_stored / self._data.n_rows

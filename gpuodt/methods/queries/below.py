@@ -168,6 +168,8 @@ def _nbytes(swept: _Swept) -> int:
 class _WholeTables(BinaryBatch):
     """Hands on each block's table, where the ordinary batch reads one tree off it."""
 
+    reads_tables = True
+
     def __init__(
         self,
         space: Space,

@@ -34,7 +34,7 @@ class _Flight(NamedTuple):
     future: Future[Any] | None  # None: to be run by `collect` itself
 
 
-def sweep(backend: Sweeper, job: Any, stop: Stop) -> Any:
+def sweep(backend: Sweeper | Batch, job: Any, stop: Stop) -> Any:
     """For a thread that Ctrl-C does not reach: `stop` also ends its wait for a compiler."""
     with compiling.heeding(stop.check):
         return backend.sweep(job, stop)
@@ -99,7 +99,7 @@ class LocalExecutor:
         batch, job, future = self._flights[0]
         if future:
             self._budget.wait_for(future)
-        result = future.result() if future else batch.backend.sweep(job, self._stop)
+        result = future.result() if future else batch.sweep(job, self._stop)
         self._flights.popleft()
         self.subtrees += batch.n_subtrees(job, result)
         if batch.requests:
@@ -139,5 +139,5 @@ class LocalExecutor:
         future = None
         if seconds > inline:
             self._pool = self._pool or ThreadPoolExecutor(backend.streams, "gpuodt")
-            future = self._pool.submit(sweep, backend, job, self._stop)
+            future = self._pool.submit(sweep, batch, job, self._stop)
         self._flights.append(_Flight(batch, job, future))

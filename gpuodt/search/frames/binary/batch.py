@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import comb
+from typing import Any
 
 import numpy as np
 
-from gpuodt.backends.protocol import Subtrees, Sweep
+from gpuodt.backends.blocks import best_trees
+from gpuodt.backends.protocol import BitsetBackend, Blocks, Stop, Subtrees, Trees
 from gpuodt.search import plan
 from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, PartialBlock
 from gpuodt.search.cache import Cache, Entry
-from gpuodt.search.frames.binary.blocks import Table
+from gpuodt.search.frames.binary.blocks import Reader
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import as_array
 
@@ -28,6 +30,11 @@ class Luck:
 
 
 class BinaryBatch(Batch):
+    """Blocks that go whole come back as trees. Parts come back as tables, which are merged here."""
+
+    backend: BitsetBackend
+    reads_tables = False  # even of whole blocks
+
     def __init__(
         self, space: Space, requests: Sequence[BlockRequest], listener: Listener, luck: Luck
     ) -> None:
@@ -51,6 +58,11 @@ class BinaryBatch(Batch):
         if self._depth < 4 or self._width < 3:
             return float(last > first)
         return (comb(self._width - first, 3) - comb(self._width - last, 3)) / comb(self._width, 3)
+
+    def sweep(self, job: Blocks, stop: Stop, /) -> Trees | Subtrees:
+        if job.first or job.last < self.n_roots or self.reads_tables:
+            return self.backend.sweep(job, stop)
+        return self.backend.solve(job, stop)
 
     def save(self) -> PartialBlock:
         assert self._subtrees
@@ -76,21 +88,20 @@ class BinaryBatch(Batch):
             aim = min(_LONGEST_PART, seconds / 2)
         return self.end_after(max(aim, 2 * backend.batch_seconds))
 
-    def _job(self, first: int, last: int) -> Sweep:
-        covers = [request.node.cover for request in self.requests]
+    def _job(self, first: int, last: int) -> Blocks:
+        requests, prices = self.requests, self._prices
+        covers = [request.node.cover for request in requests]
         tests = np.zeros((len(covers), self._width), np.int32)
         for row, cover in zip(tests, covers, strict=True):
             row[1 : len(cover.tests) + 1] = cover.tests
-        return Sweep(
-            as_array([cover.itemset for cover in covers]),
-            tests,
-            np.array([len(cover.tests) + 1 for cover in covers], np.int32),
-            np.array([cover.rows for cover in covers], np.int32),
-            self._depth,
-            first,
-            last,
-            self._sized,
-        )
+        sizes = [[len(cover.tests) + 1 for cover in covers], [cover.rows for cover in covers]]
+        limits = [(each.node.leaves, each.lower, each.bound) for each in requests]
+        n_tests, n_rows = np.array(sizes, np.int32)
+        leaves, lower, bound = np.array(limits, np.int64).T
+        parents = as_array([cover.itemset for cover in covers]), tests, n_tests, n_rows
+        ties = self._depth == 4 and any(request.ties for request in requests)
+        roots = self._depth, first, last, self._sized
+        return Blocks(*parents, *roots, prices.error, prices.split, leaves, lower, bound, ties)
 
     def _merge(self, result: Subtrees) -> Subtrees:
         if self._subtrees:
@@ -98,25 +109,26 @@ class BinaryBatch(Batch):
         self._subtrees = result
         return result
 
-    def _read(self, job: Sweep, result: Subtrees, cache: Cache) -> list[Answer]:
-        subtrees, answers, unfinished = self._merge(result), [], []
-        table = Table([request.node for request in self.requests], subtrees, self._prices)
+    def _read(self, job: Blocks, result: Any, cache: Cache) -> list[Answer]:
+        trees = result if isinstance(result, Trees) else best_trees(job, self._merge(result))
+        reader, answers, unfinished = Reader(trees, self._prices), [], []
         for parent, request in enumerate(self.requests):
-            entry = table.entry(parent, request.node.leaves, request.lower, job.last, request.ties)
+            entry, is_final = reader.answer(parent, request, job.last)
             if self._depth == 4 and job.first == 0:
                 self._luck.share += ((entry.upper <= request.lower) - self._luck.share) / 4
-            for node, other in table.other_sizes(parent) if job.last == self.n_roots else ():
-                cache.put(node.key, self._legal(request, other))
-            if entry.choice is None:
+            if request.node.leaves and job.last == self.n_roots:
+                for node, other in reader.other_sizes(parent, request.node):
+                    cache.put(node.key, self._legal(request, other))
+            if not is_final:
                 unfinished.append(parent)
-            if entry.choice or not request.relaxed:
-                answers.append(Answer(request, self._legal(request, entry), bool(entry.choice)))
-        if 0 < len(unfinished) < len(self.requests):
-            self._subtrees = Subtrees(subtrees.errors[unfinished], subtrees.top[unfinished])
+            if is_final or not request.relaxed:
+                answers.append(Answer(request, self._legal(request, entry), is_final))
+        if self._subtrees and 0 < len(unfinished) < len(self.requests):
+            self._subtrees = Subtrees._make(part[unfinished] for part in self._subtrees)
         return answers
 
     def _legal(self, request: BlockRequest, entry: Entry) -> Entry:
         """A relaxed block's tree may be illegal, so only its cost counts, as a bound."""
         if not request.relaxed:
             return entry
-        return Entry(entry.upper, self._prices.cost(request.node.cover.errors, 0), plan.LEAF)
+        return Entry(entry.lower, self._prices.cost(request.node.cover.errors, 0), plan.LEAF)

@@ -1,137 +1,71 @@
-"""The best trees of blocks, from the kernels' tables of depth-2 subtrees.
-
-Costs are arrays whose first axis is the number of leaves allowed, less one. Without a limit on
-leaves that axis has length 1.
-"""
+"""The kernels' answers for blocks, as entries of the cache."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuodt.backends.protocol import Subtrees
+from gpuodt.backends.protocol import Trees
 from gpuodt.objectives.prices import Prices
 from gpuodt.search import plan
+from gpuodt.search.batch import BlockRequest
 from gpuodt.search.cache import NO_LIMIT, Choice, Entry, Shares, shallow_entry
-from gpuodt.search.node import INFINITE, Node
-
-Costs = NDArray[np.signedinteger[Any]]
-
-_AT_MOST_FOUR = np.arange(8).clip(max=3)
+from gpuodt.search.node import Node
 
 
-class Table:
-    """The recurrence, applied twice on top of a sweep's answer, for all its parents at once.
+class Reader:
+    """A leaf or a stump that is as good as the kernels' tree takes its place."""
 
-    The parents share a depth, and either all or none of them limit their leaves.
-    """
+    def __init__(self, trees: Trees, prices: Prices) -> None:
+        self._prices, self._tied = prices, trees.tied
+        self._cost, self._depth, self._tests = (part.tolist() for part in trees[:3])
+        self._leaves = None if trees.leaves is None else trees.leaves.tolist()
 
-    def __init__(self, nodes: Sequence[Node], subtrees: Subtrees, prices: Prices) -> None:
-        self._nodes, self._prices = nodes, prices
-        self._limited = nodes[0].leaves > 0
-        self._top = subtrees.top.tolist()
-        cells: Costs = subtrees.errors.swapaxes(0, 1)  # [size, parent, answer, answer, a, b]
-        if prices.split:
-            splits = np.arange(4).reshape(4, 1, 1, 1, 1, 1)
-            cells = cells.astype(np.int64) * prices.error + splits * prices.split
-        self._depth2 = cells[:, :, 1, 1, 0, 0].T.tolist()
-        if prices.split:
-            cells = np.minimum.accumulate(cells) if self._limited else cells.min(0, keepdims=True)
+    def answer(self, parent: int, request: BlockRequest, roots_done: int) -> tuple[Entry, bool]:
+        """The best tree so far, and whether no root that is yet to be swept can displace it."""
+        node, lower = request.node, request.lower
+        size = max(node.leaves - 1, 0)
+        best = self._entry(parent, node, size)
+        if best.choice is None:
+            return best._replace(lower=max(best.lower, lower)), True
+        is_swept = node.depth < 4 or roots_done > len(node.cover.tests)
+        is_first = best.choice.depth < 4 or self._tests[parent][size][0] < roots_done
+        if not (is_swept or (best.upper <= lower and is_first)):
+            return Entry(lower, best.upper, best.plan), False
+        if request.ties and best.choice.depth == 4 and self._tied is not None:
+            sides = zip(self._tied[parent].tolist(), best.choice.leaves, strict=True)
+            below = tuple(_tied_tests(node, marks, leaves) for marks, leaves in sides)
+            best = best._replace(choice=best.choice._replace(below=below))
+        return best, True
 
-        # For depths 3 and 4: the costs of both sides of each top test, [size, parent, answer, x].
-        self._sides: list[Costs] = []
-        if nodes[0].depth >= 3:
-            self._sides.append(cells[:, :, 1, :, 0, :])
-        if nodes[0].depth == 4:
-            self._cells = cells = np.minimum(cells, cells.transpose(0, 1, 3, 2, 5, 4))
-            self._by_second = by_second = self._join(cells[:, :, :, 0], cells[:, :, :, 1])
-            # Position 0 stands for no second test: the side is a depth-2 subtree.
-            by_second[..., 0] = self._sides[0][_AT_MOST_FOUR[: len(by_second)]]
-            self._sides.append(np.minimum(by_second.min(axis=-1), prices.illegal * prices.error))
-        self._by_top = []
-        for sides in self._sides:
-            by_top = self._join(sides[:, :, 0, 1:], sides[:, :, 1, 1:])
-            self._by_top.append((by_top.min(axis=-1).tolist(), by_top.argmin(axis=-1).tolist()))
-
-    def entry(
-        self, parent: int, leaves: int, lower: int, roots_done: int, ties: bool = False
-    ) -> Entry:
-        """The best tree so far. It has a `choice` once no root yet to be swept can displace it."""
-        node = self._nodes[parent]
-        best = shallow_entry(node, self._prices)
-        cost, depth, position = best.upper, 1, 0
-        for two, top in zip(self._depth2[parent][: leaves or 4], self._top[parent], strict=False):
-            if two < cost or (two == cost and depth == 2 and top < position):
-                cost, depth, position = two, 2, top
-        for level, (costs, tops) in enumerate(self._by_top, start=3):
-            size = min(leaves, len(costs)) - 1
-            if costs[size][parent] < cost:
-                cost, depth, position = costs[size][parent], level, tops[size][parent] + 1
-        if depth > 1:
-            best = self._unfold(parent, leaves, cost, depth, position)
-        swept = node.depth < 4 or roots_done > len(node.cover.tests)
-        if swept or (cost <= lower and (depth < 4 or position < roots_done)):
-            return self._with_ties(best, parent, position) if ties and depth == 4 else best
-        return Entry(lower, cost, best.plan)
-
-    def other_sizes(self, parent: int) -> Iterator[tuple[Node, Entry]]:
+    def other_sizes(self, parent: int, node: Node) -> Iterator[tuple[Node, Entry]]:
         """A finished sweep solves its cover for every limit on leaves."""
-        node = self._nodes[parent]
-        for leaves in range(node.depth + 1, 2**node.depth if self._limited else 0):
-            if leaves != node.leaves:
-                yield node._replace(leaves=leaves), self.entry(parent, leaves, 0, INFINITE)
+        for leaves in range(node.depth + 1, 2**node.depth):
+            if leaves != node.leaves and self._depth[parent][leaves - 1]:
+                yield node._replace(leaves=leaves), self._entry(parent, node, leaves - 1)
 
-    def _unfold(self, parent: int, leaves: int, cost: int, depth: int, position: int) -> Entry:
-        """Plan down to depth-2 stubs, which take little time to work out when a search stops."""
-        tests = self._nodes[parent].cover.tests
-        test = int(tests[position - 1])
+    def _entry(self, parent: int, node: Node, size: int) -> Entry:
+        """It has no `choice` if the kernels named no tree."""
+        shallow = shallow_entry(node, self._prices)
+        cost, depth = self._cost[parent][size], self._depth[parent][size]
+        if shallow.upper <= cost:
+            return shallow
+        if not depth:
+            return Entry(cost, shallow.upper, shallow.plan)
+        positions, tests = self._tests[parent][size], node.cover.tests
+        leaves = self._leaves[parent][size] if self._leaves else [0] * (2 * len(positions) + 1)
+        test = int(tests[positions[0] - 1])
         if depth == 2:
-            return Entry(cost, cost, plan.stub(2, leaves), 0, Choice(test, 2, NO_LIMIT))
-        shares = self._share(self._sides[depth - 3][:, parent, :, position], leaves)
-        below = []
-        for answer, share in enumerate(shares):
-            second = depth == 4 and self._by_second[share - 1, parent, answer, position].argmin()
-            if second:
-                lower = self._share(self._cells[:, parent, answer, :, position, second], share)
-                below.append(plan.split(tests[second - 1], *(plan.stub(2, n) for n in lower)))
-            else:
-                below.append(plan.stub(2, share))
-        return Entry(cost, cost, plan.split(test, *below), 0, Choice(test, depth, shares))
+            return Entry(cost, cost, plan.stub(2, leaves[0]), 0, Choice(test, 2, NO_LIMIT))
 
-    def _with_ties(self, best: Entry, parent: int, position: int) -> Entry:
-        """The table holds every optimal second test, so its two sides need no further sweep."""
-        assert best.choice
-        tests, below = self._nodes[parent].cover.tests.tolist(), []
-        for answer, share in enumerate(best.choice.leaves):
-            costs = self._by_second[share - 1, parent, answer, position]
-            cells = self._cells[:, parent, answer, :, position]
-            tied = np.flatnonzero(costs == costs.min()).tolist() if costs.argmin() else []
-            below.append({tests[at - 1]: self._share(cells[..., at], share) for at in tied})
-        return best._replace(choice=best.choice._replace(below=tuple(below)))
+        def below(place: int) -> plan.Plan:
+            if place >= len(positions) or not positions[place]:
+                return plan.stub(2, leaves[place])
+            no, yes = below(2 * place + 1), below(2 * place + 2)
+            return plan.split(tests[positions[place] - 1], no, yes)
 
-    def _share(self, sides: Costs, leaves: int) -> Shares:
-        """The first best way to share the leaves, from costs [size, answer]."""
-        if not self._limited:
-            return NO_LIMIT
-        no, yes = sides.T.tolist()
-        leaves = min(leaves, 2 * len(no))
-        options = range(max(1, leaves - len(no)), min(leaves - 1, len(no)) + 1)
-        share = min(options, key=lambda n: no[n - 1] + yes[leaves - n - 1])
-        return share, leaves - share
+        return Entry(cost, cost, below(0), 0, Choice(test, depth, (leaves[1], leaves[2])))
 
-    def _join(self, no: Costs, yes: Costs) -> Costs:
-        """The cost of a split over two subtrees, for the best sharing of the leaves."""
-        if not self._limited:
-            joined = no + yes
-        else:
-            illegal = self._prices.illegal * self._prices.error
-            joined = np.full((2 * len(no), *no.shape[1:]), illegal, no.dtype)
-            for size, cost in enumerate(no):
-                part = joined[size + 1 : size + 1 + len(yes)]
-                np.minimum(part, cost + yes, out=part)
-        if self._prices.split:
-            joined += self._prices.split
-        return joined
+
+def _tied_tests(node: Node, marks: list[int], leaves: int) -> dict[int, Shares]:
+    tests = zip(node.cover.tests.tolist(), marks[1:], strict=False)
+    return {test: (mark - 1, leaves - mark + 1) for test, mark in tests if mark}
