@@ -1,4 +1,4 @@
-"""Which conditions SQL and Python source can ask of a column as the training table held it."""
+"""Which conditions an export can ask of a column as the training table held it."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from gpuodt.data.schema import Column, Condition
 from gpuodt.data.text import CLOCK, IRREGULAR, ISO
 
 
-def check_exportable(condition: Condition, column: Column, *, as_sql: bool) -> None:
-    export, spelling = "SQL" if as_sql else "the exported Python", column.spelling
+def check_microseconds(condition: Condition, column: Column, export: str) -> None:
     if len(str(condition.threshold).partition(".")[2]) > 6 and column.kind != "number":
         raise ValueError(
             f"This tree cuts column {column.name!r} within a microsecond, at "
             f"{condition.threshold}, and {export} has no such times. Round them and fit again."
         )
+
+
+def check_exportable(condition: Condition, column: Column, *, as_sql: bool) -> None:
+    export, spelling = "SQL" if as_sql else "the exported Python", column.spelling
+    check_microseconds(condition, column, export)
     if not spelling:
         return
     if column.kind == "number":

@@ -13,6 +13,7 @@ from gpuodt.data.schema import Column, Condition, Schema
 from gpuodt.data.series import as_text
 from gpuodt.tree.exportable import check_exportable
 from gpuodt.tree.labels import plain_label
+from gpuodt.tree.outputs import choose_output
 from gpuodt.tree.structure import Tree
 
 _MAX_NESTING = 50  # Python stops at 100 levels of indentation
@@ -85,10 +86,11 @@ def as_number(value, point):
 }
 
 
-def to_python(tree: Tree) -> str:
-    predictions, leaves = tree.predictions, tree.leaves_below()
+def to_python(tree: Tree, output: str = "prediction", label: Any = None) -> str:
+    (predictions, noun), leaves = choose_output(tree, output, label), tree.leaves_below()
     helpers, modules = set(), set()
-    noun = tree.outcome.noun if predictions.ndim == 1 else "list of predictions"
+    # The noun may name a class, whose text must not end the docstring.
+    noun = noun.replace("\\", "\\\\").replace('"', '\\"')
     row = "a mapping from column names to values" if tree.schema.named else "a sequence of values"
     lines = ["def predict(row):", f'    """The {noun} of one row, given as {row}."""']
     stack = [(0, 1)]
@@ -96,9 +98,9 @@ def to_python(tree: Tree) -> str:
         node, level = stack.pop()
         indent, condition = "    " * level, tree.conditions[node]
         if condition is None:
-            label = plain_label(predictions[node])
-            modules.add(type(label).__module__)
-            lines.append(f"{indent}return {_literal(label)}")
+            answer = plain_label(predictions[node])
+            modules.add(type(answer).__module__)
+            lines.append(f"{indent}return {_literal(answer)}")
             continue
         value, readers = _value(condition, tree.schema)
         helper, arguments = _call(value, condition, tree.schema.columns[condition.column])

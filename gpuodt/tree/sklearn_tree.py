@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
-from decimal import Decimal
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.pipeline import Pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, _tree
 
-from gpuodt.data.schema import Column, Condition
 from gpuodt.tree.outcomes import Actions, Classes, Clusters, Outcome, Values
+from gpuodt.tree.sklearn_features import (
+    Feature,
+    TreeFeatures,
+    features_of,
+    float32_cut,
+    holds_plain_numbers,
+)
 from gpuodt.tree.structure import Tree
-from gpuodt.tree.wording import question, shown
+from gpuodt.tree.wording import shown
 
 _TIE = 1e-12  # shares this close differ only by the rounding of their weights
 
 
-def to_sklearn(tree: Tree) -> DecisionTreeClassifier | DecisionTreeRegressor:
+def to_sklearn(tree: Tree) -> DecisionTreeClassifier | DecisionTreeRegressor | Pipeline:
+    """The bare tree where it can read the training table itself."""
+    schema, asked = tree.schema, [each for each in tree.conditions if each]
+    if all(map(holds_plain_numbers, schema.columns)) and None not in map(float32_cut, asked):
+        features = [
+            Feature(name, at, tuple(each for each in asked if each.column == at), False)
+            for at, name in enumerate(schema.names)
+        ]
+        return _twin(tree, features, schema.named)
+    features = features_of(tree)
+    steps = [("features", TreeFeatures(schema, features)), ("tree", _twin(tree, features, True))]
+    return Pipeline(steps)
+
+
+def _twin(
+    tree: Tree, features: Sequence[Feature], named: bool
+) -> DecisionTreeClassifier | DecisionTreeRegressor:
     """A classifier for classes, actions and clusters, and a regressor for numbers."""
+    places = {each: at for at, feature in enumerate(features) for each in feature.conditions}
     classes, values = _node_values(tree.outcome, tree.children[:, 0] < 0)
     nodes = np.zeros(tree.node_count, _tree.NODE_DTYPE)
     nodes["left_child"] = nodes["right_child"] = _tree.TREE_LEAF
@@ -28,12 +52,13 @@ def to_sklearn(tree: Tree) -> DecisionTreeClassifier | DecisionTreeRegressor:
     nodes["n_node_samples"], nodes["weighted_n_node_samples"] = tree.rows, tree.weights
     for node, condition, (no, yes) in zip(nodes, tree.conditions, tree.children, strict=True):
         if condition is not None:
-            threshold, yes_is_left = _cut(condition, tree.schema.columns[condition.column])
-            node["feature"], node["threshold"] = condition.column, threshold
+            node["feature"] = at = places[condition]
+            yes_is_left = condition.operator == "<=" and not features[at].is_answer
+            node["threshold"] = float32_cut(condition) if yes_is_left else 0.5
             node["left_child"], node["right_child"] = (yes, no) if yes_is_left else (no, yes)
             node["missing_go_to_left"] = condition.missing == yes_is_left
 
-    n_columns, depth = len(tree.schema.columns), tree.max_depth
+    n_columns, depth = len(features), tree.max_depth
     kind = DecisionTreeRegressor if classes is None else DecisionTreeClassifier
     # A fit on one row sets whichever private attributes this release of scikit-learn has. The
     # seed keeps it from drawing on NumPy's global generator.
@@ -44,8 +69,8 @@ def to_sklearn(tree: Tree) -> DecisionTreeClassifier | DecisionTreeRegressor:
         values = values[:, None, :]
         model.n_classes_, model.classes_ = np.intp(len(classes)), classes.copy()
     _, model.n_outputs_, width = values.shape
-    if tree.schema.named:
-        model.feature_names_in_ = np.array(tree.schema.names, object)
+    if named:
+        model.feature_names_in_ = np.array([each.name for each in features], object)
     _, (_, _, _, *further), _ = model.tree_.__reduce__()
     widths = np.full(model.n_outputs_, width, np.intp)
     model.tree_ = _tree.Tree(n_columns, widths, model.n_outputs_, *further)
@@ -87,32 +112,3 @@ def _shares(outcome: Classes, is_leaf: NDArray[np.bool_]) -> NDArray[np.float64]
             )
         shares[leaf, chosen] = np.nextafter(greatest, 1)
     return shares
-
-
-def _cut(condition: Condition, column: Column) -> tuple[float, bool]:
-    """The threshold, and whether the rows up to it are those that answer yes."""
-    if column.kind not in ("number", "boolean") or column.spelling:
-        raise ValueError(
-            f"A scikit-learn tree compares only numbers, and this tree asks whether "
-            f"{question(condition, column)}, of a column that held something else. Encode that "
-            "column as numbers and fit again."
-        )
-    if condition.operator == "is missing":
-        return np.inf, False
-    if condition.operator == "is true":
-        return 0.5, False
-    # scikit-learn rounds its input to float32. A value equal to the threshold stays on its side
-    # only if the threshold is rounded alike.
-    cut = Decimal(str(condition.threshold))
-    # The next number of as many decimals is the nearest that such a column is expected to hold.
-    above = cut + min(Decimal(1), Decimal(1).scaleb(int(cut.as_tuple().exponent)))
-    with np.errstate(over="ignore"):
-        rounded, rounded_above = np.array([float(cut), float(above)]).astype(np.float32)
-    if rounded == rounded_above:
-        raise ValueError(
-            f"A scikit-learn tree rounds its input to float32, which is too coarse for column "
-            f"{column.name!r}: this tree asks whether {question(condition, column)}, and values "
-            "just above that would answer yes. Shift, rescale or round the column to six digits "
-            "and fit again, or use to_python() or to_sql()."
-        )
-    return float(rounded), True

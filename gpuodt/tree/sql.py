@@ -20,6 +20,7 @@ from gpuodt.data.parsers import Marks
 from gpuodt.data.schema import Column, Condition, Level
 from gpuodt.tree.exportable import check_exportable
 from gpuodt.tree.labels import plain_label
+from gpuodt.tree.outputs import choose_output
 from gpuodt.tree.sql_times import not_after
 from gpuodt.tree.structure import Tree
 
@@ -32,9 +33,9 @@ _BOOLEAN_SPELLINGS: dict[Level, tuple[str, ...]] = {
 }
 
 
-def to_sql(tree: Tree) -> str:
+def to_sql(tree: Tree, output: str = "prediction", label: Any = None) -> str:
+    predictions = choose_output(tree, output, label).values
     _check_names(tree)
-    predictions = tree.predictions
     if predictions.ndim == 1:
         return _case(tree, predictions)
     names = [_quoted(name or f"y{at}", '"') for at, name in enumerate(tree.outcome.output_names)]

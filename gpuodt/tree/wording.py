@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from gpuodt.data.schema import Column, Condition
@@ -16,20 +17,31 @@ def question(condition: Condition, column: Column) -> str:
         return f"{name} is missing"
     if condition.operator == "is true":
         text = f"{name} is true"
-    elif column.ordered and condition.codes == tuple(range(len(condition.codes))):
-        text = f"{name} <= {shown(condition.members(column)[-1])}"
-    elif condition.operator == "in":
-        members = (shown(member, reserved=",{}") for member in condition.members(column))
-        text = f"{name} in {{{', '.join(members)}}}"
-    elif column.kind == "datetime":
-        moment = str(condition.threshold).removesuffix(" 00:00:00")
-        text = f"{name} <= {moment}{' UTC' if column.utc else ''}"
-    elif column.kind == "time":
-        text = f"{name} <= {str(condition.threshold).removesuffix(':00')}"
+    elif condition.operator == "in" and not is_prefix(condition, column):
+        text = f"{name} in {set_in_words(condition.members(column))}"
     else:
-        unit = "%" if column.is_percentage else ""
-        text = f"{name} <= {str(condition.threshold).removesuffix('.0')}{unit}"
+        text = f"{name} <= {cut_in_words(condition, column)}"
     return f"{text} or missing" if condition.missing and column.has_missing else text
+
+
+def is_prefix(condition: Condition, column: Column) -> bool:
+    """Whether it lists the lowest of some ordered categories, and so reads as a cut."""
+    return column.ordered and condition.codes == tuple(range(len(condition.codes)))
+
+
+def cut_in_words(condition: Condition, column: Column) -> str:
+    if column.kind == "category":
+        return shown(condition.members(column)[-1])
+    cut = str(condition.threshold)
+    if column.kind == "datetime":
+        return cut.removesuffix(" 00:00:00") + " UTC" * column.utc
+    if column.kind == "time":
+        return cut.removesuffix(":00")
+    return cut.removesuffix(".0") + "%" * column.is_percentage
+
+
+def set_in_words(members: Iterable[Any]) -> str:
+    return "{" + ", ".join(shown(member, reserved=",{}") for member in members) + "}"
 
 
 def shown(value: Any, reserved: str = "") -> str:

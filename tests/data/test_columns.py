@@ -130,9 +130,9 @@ def test_an_export_agrees_or_names_the_column(case, export):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_scikit_learn_is_refused_what_it_could_not_read(case):
-    with pytest.raises(ValueError, match="asks whether x "):
-        fit(CASES[case][0]).to_sklearn()
+def test_scikit_learns_pipeline_reads_it_too(case):
+    values, _, new = CASES[case]
+    assert fit(values).to_sklearn().predict(frame(new)).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("case", ["percentages", "ordered", "clock text"])

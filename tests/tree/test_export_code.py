@@ -4,6 +4,7 @@ import datetime as dt
 import decimal
 import enum
 import math
+import pickle
 import sqlite3
 from contextlib import closing
 
@@ -11,21 +12,31 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_breast_cancer
+from sklearn.pipeline import Pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, load
 from gpuodt.objectives import RowFunction
-from tests.fixtures.trees import as_frame, chain_model, mixed_model, mixed_rows, numeric_model
+from gpuodt.tree.shrinkage import shrunk_values
+from tests.fixtures.trees import (
+    NASTY,
+    as_frame,
+    chain_model,
+    mixed_model,
+    mixed_rows,
+    numeric_model,
+)
 
 MIXED_TYPES = ["DOUBLE", "BIGINT", "TEXT", "INTEGER", "BOOLEAN", "TIMESTAMP", "TIMESTAMPTZ"]
 
 
-def run_python(model, rows, types=None):
+def run_python(model, rows, types=None, **output):
     namespace = {}
-    exec(model.to_python(), namespace)
+    exec(model.to_python(**output), namespace)
     return [namespace["predict"](row) for row in rows]
 
 
-def run_sql(db, model, rows, types):
+def run_sql(db, model, rows, types, output):
     names = ['"' + name.replace('"', '""') + '"' for name in rows[0]]
     db.execute(f"CREATE TABLE t ({', '.join(map(' '.join, zip(names, types, strict=True)))})")
     marks = ", ".join([f"({', '.join('?' * len(names))})"] * len(rows))
@@ -34,19 +45,19 @@ def run_sql(db, model, rows, types):
         f"INSERT INTO t VALUES {marks}",
         [str(value) if isinstance(value, dt.datetime) else value for value in values],
     )
-    found = db.execute(f"SELECT {model.to_sql()} FROM t ORDER BY rowid").fetchall()
+    found = db.execute(f"SELECT {model.to_sql(**output)} FROM t ORDER BY rowid").fetchall()
     db.close()
     return [label for (label,) in found]
 
 
-def run_sqlite(model, rows, types):
-    return run_sql(sqlite3.connect(":memory:"), model, rows, types)
+def run_sqlite(model, rows, types, **output):
+    return run_sql(sqlite3.connect(":memory:"), model, rows, types, output)
 
 
-def run_duckdb(model, rows, types):
+def run_duckdb(model, rows, types, **output):
     db = pytest.importorskip("duckdb").connect()
     db.execute("SET TimeZone = 'Asia/Tokyo'")
-    return run_sql(db, model, rows, types)
+    return run_sql(db, model, rows, types, output)
 
 
 @pytest.fixture(params=[run_python, run_sqlite, run_duckdb])
@@ -97,6 +108,31 @@ def each_row_its_own_leaf(frame):
 def test_every_kind_of_condition(run, n_splits, seed):
     model, rows = mixed_model(n_splits, seed), mixed_rows(150, seed)
     assert run(model, rows, MIXED_TYPES) == model.predict(as_frame(rows)).tolist()
+
+
+@pytest.mark.parametrize("n_splits", [0, 40])
+def test_probabilities_and_leaves(run, n_splits):
+    model, rows = mixed_model(n_splits, 7, [*NASTY, '"""\\']), mixed_rows(80)
+    model.tree_ = model.tree_.with_values(shrunk_values(model.tree_, 500))
+    chances, leaves = model.predict_proba(as_frame(rows)), model.apply(as_frame(rows))
+    assert run(model, rows, MIXED_TYPES) == model.predict(as_frame(rows)).tolist()
+    assert run(model, rows, MIXED_TYPES, output="leaf") == leaves.tolist()
+    for at, label in [(-1, None), (2, NASTY[2])]:
+        found = run(model, rows, MIXED_TYPES, output="probability", label=label)
+        assert found == pytest.approx(chances[:, at], rel=1e-14)
+
+
+@pytest.mark.parametrize("export", ["to_sql", "to_python"])
+def test_an_output_that_the_tree_lacks(export):
+    classify = getattr(fit([[0], [1]], ["no", "yes"]), export)
+    with pytest.raises(ValueError, match="one of 'prediction', 'probability', 'leaf'"):
+        classify("proba")
+    with pytest.raises(ValueError, match="label is 1, but the classes are 'no', 'yes'"):
+        classify("probability", label=1)
+    with pytest.raises(ValueError, match="label goes with"):
+        classify(label="yes")
+    with pytest.raises(ValueError, match="Only a classifier"):
+        getattr(OptimalTreeRegressor(0, backend="numpy").fit([[0]], [1]), export)("probability")
 
 
 def test_the_cut_and_the_next_float(run):
@@ -198,9 +234,29 @@ def test_scikit_learn_twin_on_real_data():
     assert (model.to_sklearn().apply(X) == model.apply(X)).all()
 
 
-def test_scikit_learn_has_no_categories():
-    with pytest.raises(ValueError, match="job in"):
-        fit(pd.DataFrame({"job": ["a", "b"]}), [0, 1]).to_sklearn()
+@pytest.mark.parametrize(("n_splits", "seed"), [(0, 0), (12, 2), (150, 5)])
+def test_scikit_learn_pipeline_takes_the_raw_table(n_splits, seed):
+    model, frame = mixed_model(n_splits, seed), as_frame(mixed_rows(300, seed))
+    pipeline = pickle.loads(pickle.dumps(model.to_sklearn()))
+    features = pipeline[:-1].transform(frame)
+    assert (pipeline.predict(frame) == model.predict(frame)).all()
+    np.testing.assert_allclose(pipeline.predict_proba(frame), model.predict_proba(frame))
+    assert type(pipeline[-1]) is DecisionTreeClassifier
+    assert (pipeline[-1].apply(features) == model.apply(frame)).all()
+    assert list(features) == list(pipeline[:-1].get_feature_names_out())
+    assert set(pipeline[0].columns_) == set(frame.columns[model.tree_.used_columns or [0]])
+
+
+def test_scikit_learn_pipeline_keeps_plain_numbers_and_parts_them_exactly():
+    frame = pd.DataFrame({"x": [0.05, 0.15, 0.15], "job": list("aab"), "unused": ["c"] * 3})
+    model = fit(frame, [0, 1, 2], depth=2)
+    near = [0.1, math.nextafter(0.1, 1), math.nextafter(0.1, 0), np.inf, -1e300, np.nan]
+    new = pd.DataFrame({"x": near, "job": "a", "unused": "d"}, index=range(5, 11))
+    pipeline = model.to_sklearn()
+    assert pipeline.predict(new).tolist() == model.predict(new).tolist()
+    features = pipeline[:-1].transform(new)
+    assert (list(features), list(features.index)) == (["x", "job in {b}"], list(new.index))
+    assert features["x"].iloc[0] == np.float32(0.1)
 
 
 def times(start, step, zone=None):
@@ -302,23 +358,20 @@ def test_python_refuses_labels_that_it_could_not_name():
         fit([[0], [1]], np.array(list(size), object)).to_python()
 
 
-@pytest.mark.parametrize("kind", list(COLUMNS)[:9])
-def test_scikit_learn_refuses_what_float32_cannot_part(kind, tmp_path):
-    each_row_its_own_leaf(pd.DataFrame({kind: COLUMNS[kind]})).save(tmp_path / "model.json")
-    with pytest.raises(ValueError, match=f"float32.*column '{kind}'"):
-        load(tmp_path / "model.json").to_sklearn()
+@pytest.mark.parametrize("kind", [kind for kind in COLUMNS if kind != "infinite"])
+def test_scikit_learn_pipeline_parts_what_float32_cannot(kind, tmp_path):
+    frame = pd.DataFrame({kind: COLUMNS[kind]})
+    each_row_its_own_leaf(frame).save(tmp_path / "model.json")
+    assert load(tmp_path / "model.json").to_sklearn().predict(frame).tolist() == list(range(8))
 
 
-def test_scikit_learn_is_right_or_refuses_on_every_cut_between_whole_numbers():
+def test_scikit_learn_is_bare_only_where_float32_parts_a_cut_between_whole_numbers():
     exported = []
     for low in [5, 2**24 - 2, 2**24, *range(20240101, 20240105), 1_700_000_000, -(10**12)]:
         frame = pd.DataFrame({"day": low + np.arange(-2, 2)})
         model = OptimalTreeRegressor(1, backend="numpy").fit(frame, [0, 0, 0, 1])
-        if np.float32(low) == np.float32(low + 1):
-            with pytest.raises(ValueError, match="column 'day'"):
-                model.to_sklearn()
-        else:
-            assert model.to_sklearn().predict(frame).tolist() == [0, 0, 0, 1]
+        assert model.to_sklearn().predict(frame).tolist() == [0, 0, 0, 1]
+        if not isinstance(model.to_sklearn(), Pipeline):
             exported.append(low)
     assert exported == [5, 2**24 - 2, 20240101, 20240102]
 

@@ -46,7 +46,8 @@ def test_every_view_has_every_leaf(fitted):
     views = [model.export_text(), model.to_dot().replace("\\n", " "), model._repr_html_(), drawn]
     outcome = model.tree_.outcome
     for leaf in np.flatnonzero(model.tree_.children[:, 0] < 0):
-        assert all(outcome.title(leaf) in view and outcome.quality(leaf) in view for view in views)
+        parts = [outcome.title(leaf), *outcome.summary(leaf).split("; ")]
+        assert all(part in view for part in parts for view in views)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,17 +10,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from gpuodt.estimators.fitting.base import TableEstimator, accuracy
+from gpuodt.estimators.fitting.exports import Exports
 from gpuodt.search.result import Result, claim
-from gpuodt.tree import Tree, python, sql, text
+from gpuodt.tree import Tree, text
 from gpuodt.tree.outcomes import Classes, Outcome
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from scipy.sparse import csr_matrix
-    from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 
-class TreeEstimator(TableEstimator):
+class TreeEstimator(Exports, TableEstimator):
     """Predictions and exports, and how a tree becomes the fitted state."""
 
     _outcome: ClassVar[type] = Outcome  # what the tree of a model file must hold
@@ -97,30 +97,6 @@ class TreeEstimator(TableEstimator):
     def to_dot(self, *, max_depth: int | None = None) -> str:
         """The tree as Graphviz source, down to `max_depth` if that is given."""
         return text.to_dot(self._fitted_tree(), max_depth)
-
-    def to_sql(self) -> str:
-        """One `CASE` expression that gives each row's prediction, to put in a `SELECT`.
-
-        With several outputs it is a list of them, each with its output's name.
-        """
-        return sql.to_sql(self._fitted_tree())
-
-    def to_python(self) -> str:
-        """The source of a function `predict(row)` that needs only the standard library.
-
-        `row` maps column names to values, or is a sequence if the training table had no names.
-        """
-        return python.to_python(self._fitted_tree())
-
-    def to_sklearn(self) -> DecisionTreeClassifier | DecisionTreeRegressor:
-        """The same tree as a fitted scikit-learn one, for tools such as SHAP and dtreeviz.
-
-        The tree may ask only about numeric and boolean columns. scikit-learn rounds its input to
-        float32, so a value that it cannot tell from a threshold counts as equal to it.
-        """
-        from gpuodt.tree.sklearn_tree import to_sklearn
-
-        return to_sklearn(self._fitted_tree())
 
     def _tree_html(self) -> str:
         result = self.result_

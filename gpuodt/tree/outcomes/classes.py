@@ -85,7 +85,7 @@ class Classes(Outcome):
     def _others(self, counts: NDArray[Any], node: int) -> Any:
         return counts[node, np.arange(len(self.classes)) != self.chosen[node]].sum()
 
-    def _watched(self, node: int) -> int:
+    def watched(self, node: int) -> int:
         """The class whose rate a leaf shows: the last of two, or else the leaf's own."""
         if len(self.classes) == 2:
             return 1
@@ -93,14 +93,14 @@ class Classes(Outcome):
         return int(self.chosen[node] if is_class else self.counts[node].argmax())
 
     def _rate(self, counts: NDArray[Any], node: int) -> str:
-        at = self._watched(node)
+        at = self.watched(node)
         return f"{percent(counts[node, at] / counts[node].sum())} {shown(self.classes[at])}"
 
     def title(self, node: int) -> str:
         label = shown(self.labels[self.chosen[node]])
         if self.adjusted is None:
             return label
-        at = self._watched(node)
+        at = self.watched(node)
         return f"{label}, P({shown(self.classes[at])}) = {percent(self.adjusted[node, at])}"
 
     def quality(self, node: int) -> str:
