@@ -40,7 +40,7 @@ def fit_cart(model: Any, data: Data) -> Baseline | None:
     if objective == "squared_error":
         y, costs = np.asarray(data.y, np.float64).reshape(n_rows, -1), None
     elif objective in ("error", "balanced_accuracy"):
-        (classes, y), weights, costs = weigh(model, read_labels(data.y, n_rows), weights)
+        (classes, y), weights, costs, _ = weigh(model, read_labels(data.y, n_rows), weights)
         costs = 1 - np.eye(len(classes)) if costs is None else costs
     else:
         return None
