@@ -177,6 +177,23 @@ def fill_cells(pair: Pair, board: Board, by_class: Any) -> None:
 
 
 @inline
+def third_test_again(pair: Pair) -> Pair:
+    """The matrices for b as the third test too. Four of the eight covers are the pair's cells."""
+    return Pair(pair.a, pair.b, pair.within_a, pair.within_a, pair.everything, pair.everything)
+
+
+@inline
+def credit_leaves(pair: Pair, board: Board, leaves: Any) -> None:
+    """Offer the pair's cells their leaves, from the eight covers of `third_test_again`."""
+    no_unrolling()
+    own = offset(board.margins, (pair.a * board.width + pair.b) * board.sizes * 4)
+    no, yes = halves(leaves, 2)
+    cells = join(halves(no, 1)[0], halves(yes, 1)[1])
+    for size in range(board.sizes):
+        store(own, 4 * size, maximum(load(own, 4 * size, cells), cells))
+
+
+@inline
 def credit_triple(pair: Pair, board: Board, i: int, leaves: Any, stumps: Any, illegal: Any) -> None:
     """Offer the eight covers' scores to the three pairs among a, b and i."""
     no_unrolling()

@@ -19,6 +19,7 @@ from gpuodt.backends.cpu.counting import (
 )
 from gpuodt.backends.cpu.covers import Data, find_cover
 from gpuodt.backends.cpu.selection import Board, Pair, select
+from gpuodt.backends.cpu.shares.selection import Shares, room_of, select_shares
 from gpuodt.backends.cpu.simd import (
     lanes_of,
     load,
@@ -39,6 +40,8 @@ from gpuodt.objectives.sums import BASE
 # What one call does. Threads that share a parent take these steps in separate calls.
 PREPARE, STORE, SELECT = 1, 2, 4
 _MIRROR_ROWS = 150
+# What a cell's score is: its rows less twice its errors, its base less them, or just minus them.
+_MARGINS, _SUM_SCORES, _WHOLE_SCORES = range(3)
 
 
 class Orders(NamedTuple):
@@ -127,12 +130,9 @@ def fill(values: Any, size: int, value: int) -> None:
 
 @inner
 def _write_errors(
-    board: Board, bases: Any, first: int, n_a: int, n_b: int, out: Any, counted: Any
+    board: Board, bases: Any, first: int, n_a: int, n_b: int, out: Any, how: int
 ) -> None:
-    """Take the scores from the cells' bases, and merge them into [size, 2, 2, n_a, n_b].
-
-    Where errors are counted, a cell's base is its rows, and a margin counts each error twice.
-    """
+    """Take the scores from the cells' bases, and merge them into [size, 2, 2, n_a, n_b]."""
     no_unrolling()
     width = board.width
     for a in range(first, min(n_a, width)):
@@ -144,11 +144,11 @@ def _write_errors(
                     for size in range(board.sizes):
                         score = board.margins[((a * width + b) * board.sizes + size) * 4 + cell]
                         at = ((4 * size + 2 * (cell & 1) + (cell >> 1)) * n_a + a) * n_b + b
-                        errors = base[cell] - score
-                        if counted is not None:
+                        errors = (0 if how == _WHOLE_SCORES else base[cell]) - score
+                        if how == _MARGINS:
                             if score <= -ILLEGAL // 2:
                                 continue
-                            errors >>= 1
+                            errors = intp(errors) >> 1
                         if errors < out[at]:
                             out[at] = errors
 
@@ -165,11 +165,14 @@ def sweep(
     counted: bool | None,
     by_class: bool | None,
     summed: Statistics | None,
+    as_errors: bool | None = True,
+    shares: Shares | None = None,
 ) -> None:
     """`parents` is a `Sweep`'s itemsets, tests and n_tests; `out` is its `Subtrees`, prefilled.
 
     One of `counted` and `summed` is None. Numba drops a branch only for an argument that is None,
-    so each kind has its own, and compiles none of the other's code.
+    so each kind has its own, and compiles none of the other's code. Counts are scored either
+    `as_errors` or by their `shares`.
     """
     no_unrolling()
     (itemsets, tests, n_tests), (errors, top) = parents, out
@@ -178,6 +181,7 @@ def sweep(
     cover, sizes, segments = pointer(shared.cover), pointer(shared.matrices), pointer(data.segments)
     scratch = pointer(private.matrices)
     how = intp(SIGNED if by_class is None else BY_CLASS)
+    scores = intp(_SUM_SCORES if counted is None else _MARGINS if shares is None else _WHOLE_SCORES)
     # As literals these would have Numba compile each callee once more.
     zero, one = intp(0), intp(1)
     for at in range(itemsets.shape[0]):
@@ -210,6 +214,8 @@ def sweep(
                 occurs = cover[2 * n_words + segment] < cover[2 * n_words + segment + 1]
                 if occurs and segments[3 * segment + 1] != label:
                     channels, label = channels + 1, segments[3 * segment + 1]
+                    if shares is not None:
+                        pointer(shares.labels)[channels - 1] = label
             if by_class is None:
                 channels = one
             matrix, illegal = channels * width * stride, -one * ILLEGAL
@@ -218,6 +224,8 @@ def sweep(
                 fill(sizes, width * stride + matrix, zero)
                 count(parent, whole, zero, n_bases, one * UNSIGNED, sizes)
                 count(parent, whole, zero, width, how, everything)
+        if shares is not None:
+            illegal, for_shares = -inf, room_of(shares, scratch)
         if summed is not None:
             values, row_size = pointer(summed.values), summed.values.shape[1]
             channels = row_size - summed.first
@@ -279,10 +287,13 @@ def sweep(
                         count(parent, cell, b + 1, width, how, scratch)
                     if summed is not None:
                         add_up(parent, room, pair, cell, b + 1, width)
-                if counted is not None:
-                    select(pair, board, by_class)
+                if shares is not None:
+                    select_shares(pair, board, for_shares)
+                if counted is not None:  # noqa: SIM102  Numba prunes only a plain test
+                    if as_errors is not None:
+                        select(pair, board, by_class)
                 if summed is not None:
                     select_sums(pair, board, summed.scoring)
         if orders.steps & SELECT:
             table = offset(pointer(errors), at * n_sizes * 4 * n_a * n_b)
-            _write_errors(board, bases, orders.first, n_a, n_b, table, counted)
+            _write_errors(board, bases, orders.first, n_a, n_b, table, scores)

@@ -28,6 +28,8 @@ from gpuodt.search.options import Problem, SearchOptions
 _PREPARATION_SHARE = 0.75
 # The work of a metric's searches, as "auto" counts it. A penalty or a frontier repeats them.
 _SEARCHES, _SIZES = {Feature.F1: 8, Feature.MCC: 16}, 4
+# The same for the Brier score and the log loss over ranked rows, which walk in doubles.
+_WALKS = {Feature.BRIER: 12, Feature.LOG_LOSS: 48}
 _BYTES = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _PERCENT = re.compile(
     r"\s*((?:\d{1,9}\.?\d{0,99}|\.\d{1,99})(?:e[-+]?\d\d?)?)\s*%\s*", re.IGNORECASE
@@ -88,6 +90,7 @@ class Settings(NamedTuple):
         is_priced = problem.split_penalty or self.penalty_share
         if searches > 1 and (is_priced or Feature.SIZE_FRONTIER in self.features):
             searches *= _SIZES
+        searches *= max((_WALKS.get(feature, 1) for feature in self.features), default=1)
         return CandidateOptions(
             self.max_thresholds,
             problem.max_depth,

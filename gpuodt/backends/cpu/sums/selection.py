@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 from numba import intp
 
-from gpuodt.backends.cpu.selection import Board, Pair, cover_counts, credit_triple, fill_cells
+from gpuodt.backends.cpu.selection import (
+    Board,
+    Pair,
+    cover_counts,
+    credit_leaves,
+    credit_triple,
+    fill_cells,
+    third_test_again,
+)
 from gpuodt.backends.cpu.simd import (
     at_least,
     fold_maximum,
@@ -25,7 +33,6 @@ from gpuodt.backends.cpu.simd import (
     splat,
     spread_heads,
     store,
-    zeros,
 )
 from gpuodt.backends.cpu.sums.doubles import floor, poisson_term
 from gpuodt.backends.cpu.target import inline, inner
@@ -125,21 +132,11 @@ def sum_stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> 
 def select_sums(pair: Pair, board: Board, scoring: Scoring) -> None:
     """Credit the pair's leaves, and every triple a, b, i with i > b."""
     no_unrolling()
-    a, b = pair.a, pair.b
     fill_cells(pair, board, True)
-    own = offset(board.margins, (a * board.width + b) * board.sizes * 4)
-    for i in range(b, board.width):
-        # With b itself as the third test, four of the eight covers are the pair's cells.
-        within, end = pair, board.width
-        if i == b:
-            within = Pair(a, b, pair.within_a, pair.within_a, pair.everything, pair.everything)
-            end = 1
+    for i in range(pair.b, board.width):
+        within, end = (third_test_again(pair), 1) if i == pair.b else (pair, board.width)
         leaves, stumps = sum_stumps(within, board, scoring, i, end)
-        if i > b:
+        if i == pair.b:
+            credit_leaves(pair, board, leaves)
+        else:
             credit_triple(pair, board, i, leaves, stumps, -inf)
-            continue
-        store(board.totals, 0, leaves)
-        board.totals[2], board.totals[3] = board.totals[6], board.totals[7]
-        cells = load(board.totals, 0, zeros(own, 4))
-        for size in range(board.sizes):
-            store(own, 4 * size, maximum(load(own, 4 * size, cells), cells))

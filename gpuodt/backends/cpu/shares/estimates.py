@@ -1,0 +1,186 @@
+"""Estimates in floats of every stump of one cover, each within a known distance of its score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf, log
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import float32
+from numpy.polynomial import Chebyshev, Polynomial
+
+from gpuodt.backends.counted import WEIGHT
+from gpuodt.backends.cpu.selection import Board
+from gpuodt.backends.cpu.shares.lanes import as_reals, float_parts, greatest, multiply_add
+from gpuodt.backends.cpu.simd import (
+    at_least,
+    lanes_of,
+    load,
+    maximum,
+    minimum,
+    no_unrolling,
+    offset,
+    register,
+    splat,
+    store,
+    widen,
+)
+from gpuodt.backends.cpu.target import inline
+from gpuodt.objectives.leaves import SQUARED
+
+
+def _fitted(function: Callable[[Any], Any], degree: int, domain: list[float]) -> tuple[float, ...]:
+    """A polynomial's coefficients, from the constant up."""
+    return tuple(Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef)
+
+
+# A float's bits over 2 ** 23 are its exponent, plus 126, plus its mantissa.
+LOG_SERIES = _fitted(lambda mantissa: np.log2(mantissa) - mantissa - 126, 4, [1, 2])
+# What the larger class adds to the entropy's negative, for each row of the smaller.
+MAJORITY_SERIES = _fitted(lambda share: (1 - share) * np.log2(1 - share) / share, 3, [0, 0.5])
+# Each series is within this of its function, with the rounding of floats.
+SERIES_ERROR = 2e-4
+
+_FLOORS = 4.0  # ticks, by which flooring can move a stump against its leaf
+_EXACT_FLOATS = 2.0**24
+_LN_2 = log(2.0)
+
+
+class Room(NamedTuple):
+    """A leaf function of class counts, and a thread's room to apply it. Arrays are pointers."""
+
+    kind: int
+    unit: float
+    brier_ticks: float  # in a Brier score of 1
+    table: Any  # `ClassSums.table`
+    labels: Any  # int32 [channel]: its class
+    # [channel, stride / lanes, 8 covers, lanes]: what passes each test. One more channel has rows.
+    passing: Any
+    totals: Any  # doubles [channel, 8 covers], likewise
+    sides: Any  # doubles [channel, 8]: leaves that wait for their exact scores
+    stumps: Any  # doubles [2, 8]: each cover's best score so far, and the scores of `sides`
+    estimates: Any  # floats [8 covers, stride], and then a limit for each cover
+
+
+@inline
+def place(room: Room, j: int) -> int:
+    """Of a test within a channel and cover of `passing`."""
+    return 8 * j - 7 * (j & lanes_of(register(room.passing)) - 1)
+
+
+@inline
+def of_class(room: Room, channel: int, column: int) -> float:
+    return room.table[3 * room.labels[channel] + column]
+
+
+@inline
+def _log2(x: Any) -> Any:
+    """It is finite at 0."""
+    bits, mantissa = float_parts(x)
+    series = multiply_add(splat(LOG_SERIES[4], x), mantissa, splat(LOG_SERIES[3], x))
+    series = multiply_add(series, mantissa, splat(LOG_SERIES[2], x))
+    series = multiply_add(series, mantissa, splat(LOG_SERIES[1], x))
+    series = multiply_add(series, mantissa, splat(LOG_SERIES[0], x))
+    return multiply_add(bits, splat(2.0**-23, x), series)
+
+
+@inline
+def _likelihood(first: Any, rows: Any) -> Any:
+    """In bits, of a leaf with two classes. Its error is in proportion to the smaller class."""
+    fewer = minimum(first, rows - first)
+    q = fewer / rows
+    series = multiply_add(splat(MAJORITY_SERIES[3], q), q, splat(MAJORITY_SERIES[2], q))
+    series = multiply_add(series, q, splat(MAJORITY_SERIES[1], q))
+    return fewer * (multiply_add(series, q, splat(MAJORITY_SERIES[0], q)) + _log2(q))
+
+
+@inline
+def _of_two(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
+    """Two classes of one weight. Brier's estimate is the gain on the leaf, over twice the rows."""
+    no_unrolling()
+    like, of_rows = register(out), offset(own, 16 * board.stride)
+    size, first = splat(room.totals[16 + cover], like), splat(room.totals[cover], like)
+    share = splat(-room.totals[cover] / room.totals[16 + cover], like)
+    min_leaf, illegal = splat(board.min_leaf, like), splat(-inf, like)
+    best = illegal
+    for j in range(0, board.width, lanes_of(like)):
+        yes = as_reals(load(of_rows, place(room, j), like), out)
+        passing, no = as_reals(load(own, place(room, j), like), out), size - yes
+        if room.kind == SQUARED:
+            surplus = multiply_add(share, yes, passing)
+            found = surplus * surplus / (yes * no)
+        else:
+            found = _likelihood(passing, yes) + _likelihood(first - passing, no)
+        found = at_least(minimum(yes, no), min_leaf, found, illegal)
+        store(out, j, found)
+        best = maximum(best, found)
+    return best
+
+
+@inline
+def _sides(room: Room, own: Any, at: int, total: float, like: Any) -> Any:
+    """Subtracted as whole numbers, since floats are exact only up to 2 ** 24."""
+    yes = widen(load(own, at, like), room.labels)
+    return yes, splat(total, yes) - yes
+
+
+@inline
+def _of_any(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
+    """Any classes and weights. Brier's estimate is the cover's weight less the stump's cost."""
+    no_unrolling()
+    like, step, channels = register(out), 8 * board.stride, board.channels
+    best = illegal = splat(-inf, like)
+    for j in range(0, board.width, lanes_of(like)):
+        yes = no = of_yes = of_no = like
+        for k in range(channels):
+            two = _sides(room, own, k * step + place(room, j), room.totals[8 * k + cover], like)
+            weight = splat(of_class(room, k, WEIGHT), like)
+            passing, failing = as_reals(two[0], out) * weight, as_reals(two[1], out) * weight
+            yes, no = yes + passing, no + failing
+            if room.kind == SQUARED:
+                of_yes = multiply_add(passing, passing, of_yes)
+                of_no = multiply_add(failing, failing, of_no)
+            else:
+                of_yes = multiply_add(passing, _log2(passing), of_yes)
+                of_no = multiply_add(failing, _log2(failing), of_no)
+        if room.kind == SQUARED:
+            found = of_yes / yes + of_no / no
+        else:
+            found = of_yes + of_no - multiply_add(yes, _log2(yes), no * _log2(no))
+        at = channels * step + place(room, j)
+        two = _sides(room, own, at, room.totals[8 * channels + cover], like)
+        found = at_least(minimum(two[0], two[1]), splat(board.min_leaf, two[0]), found, illegal)
+        store(out, j, found)
+        best = maximum(best, found)
+    return best
+
+
+@inline
+def estimate(board: Board, room: Room, cover: int) -> tuple[float, float]:
+    """Fill a cover's `estimates`, with its leaf's score in `stumps`.
+
+    Returns a score that no stump exceeds, and an estimate that the best one does exceed.
+    """
+    no_unrolling()
+    own = offset(room.passing, cover * lanes_of(register(room.passing)))
+    out, rows = (
+        offset(room.estimates, cover * board.stride),
+        room.totals[8 * board.channels + cover],
+    )
+    weight, start = of_class(room, 0, WEIGHT), 0.0
+    ticks = room.brier_ticks if room.kind == SQUARED else room.unit * _LN_2
+    if board.channels == 2 and weight == of_class(room, 1, WEIGHT) and rows < _EXACT_FLOATS:
+        best, ticks = _of_two(board, room, cover, own, out), ticks * weight
+        error = 2 * SERIES_ERROR * min(room.totals[cover], room.totals[8 + cover])
+        if room.kind == SQUARED:
+            start, ticks, error = room.stumps[cover], 2 * rows * ticks, 2.0**-19
+    else:
+        best, weight = _of_any(board, room, cover, own, out), 0.0
+        for k in range(board.channels):
+            weight += room.totals[8 * k + cover] * of_class(room, k, WEIGHT)
+        error = weight * (2 * SERIES_ERROR + (board.channels + 4) * 2.0**-17)
+        if room.kind == SQUARED:
+            start, error = -weight * ticks, weight * (board.channels + 8) * 2.0**-21
+    most, error = greatest(best), error + _FLOORS / ticks
+    return start + ticks * (most + error), float32(most - 2.5 * error)
