@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -62,6 +63,13 @@ class Bitsets:
     @cached_property
     def n_stored(self) -> int:
         return int(np.bitwise_count(self.columns[0]).sum())
+
+    def cover(self, itemset: Iterable[int]) -> NDArray[np.uint64]:
+        """[words]: the stored rows for which all the literals hold."""
+        rows = self.columns[0].copy()
+        for literal in itemset:
+            rows &= self.columns[literal >> 1] if literal & 1 else ~self.columns[literal >> 1]
+        return rows
 
     def add_up(self, values: NDArray[np.float64] | None) -> NDArray[np.float64]:
         """From a number for each table row (None is 1) to their sums by stored row."""

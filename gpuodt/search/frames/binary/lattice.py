@@ -53,9 +53,7 @@ def lay_out(space: Space, node: Node, most_bytes: int) -> Layout | None:
         return None
     illegal, cost_type = _cost_range(space, cover)
     columns, most_cells = space.data.columns, most_bytes // cost_type.itemsize
-    rows = columns[0].copy()
-    for literal in cover.itemset:
-        rows &= columns[literal >> 1] if literal & 1 else ~columns[literal >> 1]
+    rows = space.data.cover(cover.itemset)
     words, tests = np.flatnonzero(rows), np.sort(cover.tests)
 
     def grouped(words: NDArray[np.intp]) -> tuple[list[Group] | None, int]:

@@ -1,0 +1,1 @@
+"""The histogram sweep of `backends/histograms.py`, in Numba."""
