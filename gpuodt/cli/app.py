@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,11 @@ from typer.core import TyperCommand, TyperGroup
 from gpuodt.cli.cluster import cluster
 from gpuodt.cli.fit import fit
 from gpuodt.cli.predict import predict
+from gpuodt.cli.score import score
 from gpuodt.cli.show import show
+from gpuodt.cli.validation import BARE
+
+_NUMBER = re.compile(r"-?[\d.,]+\s?%?")
 
 
 def _bare_flags(params: list[Any]) -> list[Any]:
@@ -26,6 +31,16 @@ class _Command(TyperCommand):
         return _bare_flags(super().get_params(ctx))
 
 
+class _Fit(_Command):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """typer has no option whose value may be left out, so the default is written in."""
+        filled = []
+        for arg, following in zip(args, [*args[1:], ""], strict=False):
+            is_bare = arg in BARE and not _NUMBER.fullmatch(following)
+            filled += [arg, BARE[arg]] if is_bare else [arg]
+        return super().parse_args(ctx, filled)
+
+
 class _Group(TyperGroup):
     def get_params(self, ctx: Any) -> list[Any]:
         return _bare_flags(super().get_params(ctx))
@@ -38,10 +53,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(cls=_Command)(fit)
-app.command(cls=_Command)(cluster)
+app.command(cls=_Fit)(fit)
 app.command(cls=_Command)(predict)
+app.command(cls=_Command)(score)
 app.command(cls=_Command)(show)
+app.command(cls=_Command)(cluster)
 
 
 @app.command("doctor", cls=_Command)

@@ -6,9 +6,12 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy.special import xlogy
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from gpuodt.cli.measures import Measures, of_classes, of_values, truth
 from gpuodt.cli.method import trees_of
 from gpuodt.cli.training import Data
 from gpuodt.data.conforming import read_rows
@@ -21,63 +24,84 @@ _MAX_CELLS = 1 << 27  # of indicator columns: scikit-learn takes NaN only in a d
 _LARGEST = 1e30  # scikit-learn refuses what overflows float32, alone or in a sum
 # What a method without these parameters does.
 _ABSENT = {"max_leaf_nodes": None, "min_samples_leaf": 1}
+_CRITERIA = {
+    "squared_error": "squared_error",
+    "error": "gini",
+    "balanced_accuracy": "gini",
+    "brier": "gini",
+    "log_loss": "entropy",
+}
 
 
 class Baseline(NamedTuple):
     loss: float  # in the units of the model's objective
     n_leaves: int
     remark: str  # how it was given the columns that it cannot read
+    held_out: Measures | None
 
 
-def fit_cart(model: Any, data: Data) -> Baseline | None:
+def fit_cart(model: Any, data: Data, held: Data | None) -> Baseline | None:
     """CART under the fitted model's limits on size, if it has the objective."""
     tree = trees_of(model)[0]
     absent = {"objective": "error" if tree.outcome.kind == "classes" else None} | _ABSENT
-    model = SimpleNamespace(**absent | model.get_params(deep=False))
-    objective, n_rows = model.objective, len(data.X)
+    limits = SimpleNamespace(**absent | model.get_params(deep=False))
+    objective, n_rows = limits.objective, len(data.X)
+    if not (isinstance(objective, str) and objective in _CRITERIA):
+        return None
     weights = read_weights(data.weights, n_rows)
     y: Any
+    costs: Any
     if objective == "squared_error":
         y, costs = np.asarray(data.y, np.float64).reshape(n_rows, -1), None
-    elif objective in ("error", "balanced_accuracy"):
-        (classes, y), weights, costs, _ = weigh(model, read_labels(data.y, n_rows), weights)
-        costs = 1 - np.eye(len(classes)) if costs is None else costs
     else:
-        return None
+        weighed = weigh(limits, read_labels(data.y, n_rows), weights)
+        (classes, y), weights = weighed.labels, weighed.weights
+        costs = 1 - np.eye(len(classes)) if weighed.costs is None else weighed.costs
     X = data.X
     if weights is None:
         weights = np.ones(n_rows)
     else:
         X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+    if held:
+        X = pd.concat([X, held.X])
     if costs is None:
-        y = y - np.median(y, axis=0)  # scikit-learn's sums of squares lose a large offset's digits
+        origin = np.median(y, axis=0)  # scikit-learn's sums of squares lose a large offset's digits
+        y = y - origin
 
-    leaves, remark = np.zeros(len(y), np.intp), ""
-    if model.max_depth != 0 and model.max_leaf_nodes != 1:
+    reached, remark = np.zeros(len(X), np.intp), ""
+    if limits.max_depth != 0 and limits.max_leaf_nodes != 1:
         matrix, remark = _as_numbers(tree.schema, X)
         cart = (DecisionTreeRegressor if costs is None else DecisionTreeClassifier)(
-            max_depth=model.max_depth,
-            min_samples_leaf=model.min_samples_leaf,
-            max_leaf_nodes=model.max_leaf_nodes,
+            criterion=_CRITERIA[objective],
+            max_depth=limits.max_depth,
+            min_samples_leaf=limits.min_samples_leaf,
+            max_leaf_nodes=limits.max_leaf_nodes,
             random_state=0,
         )
-        worst_costs = weights if costs is None else weights * np.ptp(costs, axis=1)[y]
-        cart.fit(matrix, y, worst_costs if worst_costs.any() else weights)
-        leaves = np.unique(cart.apply(matrix), return_inverse=True)[1]
-    return Baseline(_loss(leaves, y, weights, costs), int(leaves.max()) + 1, remark)
+        stakes = weights
+        if costs is not None and objective not in ("brier", "log_loss"):
+            stakes = weights * np.ptp(costs, axis=1)[y]
+        cart.fit(matrix[: len(y)], y, stakes if stakes.any() else weights)
+        reached = np.unique(cart.apply(matrix), return_inverse=True)[1]
+    leaves, new = reached[: len(y)], reached[len(y) :]
+    targets = y if costs is None else np.eye(len(costs))[y]
+    sums = np.stack([np.bincount(leaves, weights * column) for column in targets.T], axis=1)
+    means = sums / np.bincount(leaves, weights)[:, None]
+    if objective in ("squared_error", "brier"):
+        loss = weights @ np.square(targets - means[leaves]).sum(axis=1)
+    elif objective == "log_loss":
+        loss = -xlogy(sums, means).sum()
+    else:
+        loss = (sums @ costs).min(axis=1).sum()
 
-
-def _loss(
-    leaves: NDArray[np.intp], y: NDArray[Any], weights: NDArray[np.float64], costs: Any
-) -> float:
-    """With each leaf's cheapest class, or without costs its mean."""
-    if costs is None:
-        sums = np.stack([np.bincount(leaves, weights * column) for column in y.T], axis=1)
-        means = sums / np.bincount(leaves, weights)[:, None]
-        return float(weights @ np.square(y - means[leaves]).sum(axis=1))
-    counts = np.zeros((leaves.max() + 1, len(costs)))
-    np.add.at(counts, (leaves, y), weights)
-    return float((counts @ costs).min(axis=1).sum())
+    held_out = None
+    if held:
+        known, known_weights = truth(model, held)
+        if costs is None:
+            held_out = of_values(known, means[new] + origin, known_weights)
+        else:
+            held_out = of_classes(known, (sums @ costs).argmin(1)[new], means[new], known_weights)
+    return Baseline(float(loss), len(means), remark, held_out)
 
 
 def _is_nominal(column: Column) -> bool:

@@ -1,4 +1,4 @@
-"""The values of --class-weight and --cost-matrix, as the estimators take them."""
+"""The values of --class-weight, --cost-matrix and --label, as the estimators take them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,16 @@ def classes_of(y: Any) -> dict[str, Any]:
 
 def _class(name: str, classes: dict[str, Any]) -> Any:
     return classes[find(name, list(classes), "label")]
+
+
+def label_of(name: str | None, tree: Any) -> Any:
+    """The class, or the regressor's output, that `--label` names."""
+    if name is None:
+        return None
+    if tree.outcome.kind not in ("classes", "values"):
+        raise ValueError(f"--label names a class, and this tree holds {tree.outcome.kind}.")
+    labels = tree.classes if tree.outcome.kind == "classes" else tree.outcome.names
+    return _class(name, {str(label): label for label in labels})
 
 
 def _number(text: str, where: str) -> float:

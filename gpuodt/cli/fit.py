@@ -2,107 +2,84 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from gpuodt.cli import fit_options as of_fit
 from gpuodt.cli import options
-from gpuodt.cli.console import DEVICE_FAILED, INTERRUPTED, note, plain_messages
+from gpuodt.cli.console import DEVICE_FAILED, INTERRUPTED, plain_messages
+from gpuodt.cli.demands import Demands
 from gpuodt.cli.goal import Goal
 from gpuodt.cli.groups import with_groups
-from gpuodt.cli.method import RENAMED, fit_model, refuse_foreign
-from gpuodt.cli.outputs import check_outputs, deliver, save_plot
-
-if TYPE_CHECKING:
-    from gpuodt.cli.training import Data
+from gpuodt.cli.job import Source, given_options, load_job, settled
+from gpuodt.cli.method import fit_model, trees_of
+from gpuodt.cli.outputs import deliver, save_plot
+from gpuodt.cli.validation import Validation, hold_out, shuffled
 
 
 @with_groups
 def fit(
     context: typer.Context,
-    table: Annotated[Path | None, typer.Argument(help=options.FORMATS)] = None,
-    example: Annotated[
-        Literal["breast-cancer", "iris", "wine", "digits", "diabetes"] | None,
-        typer.Option(help="Use a data set of scikit-learn's, not a table."),
-    ] = None,
+    *,
+    source: Source,
     out: of_fit.Out = None,
     plot: of_fit.Plot = None,
     as_json: of_fit.Json = False,
-    *,
     goal: Goal,
+    method: Annotated[
+        Literal["optimal", "greedy", "column-generation", "cp", "forest"],
+        of_fit.panel("What to learn")("How to learn it. All but optimal are for classification."),
+    ] = "optimal",
+    validation: Validation,
+    demands: Demands,
     chosen: of_fit.MethodOptions,
-    ignore: of_fit.Ignore = None,
-    keep: of_fit.Keep = None,
-    text: Annotated[
-        list[str] | None, options.reading("Read this column as categories. Repeatable.", "COLUMN")
-    ] = None,
+    columns: of_fit.ColumnOptions,
     layout: options.Layout,
     notation: options.Notation,
 ) -> None:
     """Find the best tree for the training rows, and prove it. Ctrl-C keeps the best so far."""
-    if (table is None) == (example is None):
-        raise typer.BadParameter("Name either a table, or an --example such as breast-cancer.")
-    given = [name for name in context.params if _is_given(context, name)]
-    task = "regression" if example == "diabetes" and "task" not in given else goal.task
-    goal = replace(goal, task=task, add_constraints=chosen.add_constraints)
-    if plot and goal.method == "forest":
+    given = given_options(context)
+    goal = replace(
+        settled(goal, source, given),
+        method=method,
+        add_constraints=chosen.add_constraints,
+        is_tuned=bool(validation.cv),
+    )
+    if plot and method == "forest":
         raise typer.BadParameter(
             "--plot draws one tree. Save a forest with --out, then use show --tree N --plot."
         )
-    # What is not given is left to the estimator, since the methods' defaults differ.
-    parameters = {RENAMED.get(name, name): x for name, x in vars(chosen).items() if name in given}
-    if chosen.memory_limit.isdecimal():
-        parameters["memory_limit"] = int(chosen.memory_limit)
-    if goal.method == "column-generation":
-        parameters["random_state"] = chosen.seed
-    if example and (goal.columns or ignore or keep or text):
-        raise typer.BadParameter("Options that name a column go with a table, not --example.")
+    if validation.holdout and goal.task == "clustering":
+        raise typer.BadParameter("--holdout needs something to predict, which clustering lacks.")
+    if "seed" in given and method != "column-generation":
+        if not (validation.holdout or validation.cv):
+            raise typer.BadParameter(
+                "--seed goes with --method column-generation, --holdout or --cv."
+            )
+        given.remove("seed")
     with plain_messages():
-        from gpuodt.cli.training import Choices, load_example, load_table
+        from gpuodt.cli.report import print_fit
 
-        for_estimator = {*vars(chosen), "objective", "class_weight", "cost_matrix", "weights"}
-        refuse_foreign(
-            goal.estimator_class, goal.method, (name for name in given if name in for_estimator)
-        )
-        check_outputs([out, plot, chosen.checkpoint], [table, *goal.files])
-        if table:
-            choices = Choices(ignore or (), keep or (), text or ())
-            data = load_table(table, goal, choices, layout, notation)
-        else:
-            data = load_example(str(example), goal.task)
-        model = goal.estimator(data.y, **parameters)
+        reading, outputs = (columns, layout, notation), [out, plot, chosen.checkpoint]
+        tuning = validation.parameters()
+        job = load_job(source, goal, chosen, demands, reading, given, outputs)
+        if method == "column-generation":
+            job.parameters["random_state"] = chosen.seed
+        data, held = job.data, None
+        model = goal.estimator(data.y, **job.parameters, **tuning)
+        if validation.holdout:
+            by_class = goal.task == "classification"
+            data, held = hold_out(data, validation.holdout, chosen.seed, by_class)
+        if validation.cv:
+            data = shuffled(data, chosen.seed)
         weights = {} if data.weights is None else {"sample_weight": data.weights}
         interrupted = fit_model(model, data.X, data.y, **weights)
-        deliver(model, out, partial(_print, model, data, as_json), plot, partial(save_plot, model))
+        for tree in trees_of(model):
+            tree.targets = data.targets
+        report = partial(print_fit, model, job._replace(data=data), held, demands, as_json)
+        deliver(model, out, report, plot, partial(save_plot, model))
     if interrupted or model.result_.status == "error":
         raise typer.Exit(INTERRUPTED if interrupted else DEVICE_FAILED)
-
-
-def _is_given(context: typer.Context, name: str) -> bool:
-    source = context.get_parameter_source(name)
-    return source is not None and source.name != "DEFAULT"
-
-
-def _print(model: Any, data: Data, as_json: bool) -> None:
-    from gpuodt.cli.baseline import fit_cart
-    from gpuodt.cli.report import summary
-
-    interrupted = model.result_.status == "interrupted"
-    if as_json:
-        # JSON has no infinity, which is the bound of an objective that promises none.
-        result = json.loads(json.dumps(model.result_.to_dict()), parse_constant=lambda _: None)
-        print(json.dumps(result))
-        if interrupted:
-            note(model.export_text())
-        return
-    print(model.export_text(), flush=True)
-    cart = None
-    try:
-        cart = None if interrupted else fit_cart(model, data)  # Ctrl-C does not wait for it
-    finally:
-        print(summary(model, data, cart))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -34,6 +36,16 @@ def _cost_or_percentage(text: str) -> float | str:
     return text.strip() if "%" in text else number
 
 
+def share(text: str) -> float:
+    """A parser for 0.05 or 5%."""
+    with suppress(ValueError, ArithmeticError):
+        digits = text.strip()
+        number = Decimal(digits.removesuffix("%")) / (100 if digits.endswith("%") else 1)
+        if 0 <= number <= 1:
+            return float(number)
+    raise typer.BadParameter(f"{text!r} is not a share such as 0.2 or 20%.")
+
+
 def _device_numbers(text: str) -> tuple[int, ...]:
     return tuple(int(each) for each in text.split(","))
 
@@ -52,7 +64,7 @@ _greedy, _paths, _cp, _forest = (
 
 _MIN_LEAF = _number_or(_count_or_fraction, "a whole number or a fraction below 1")
 _THRESHOLDS = _number_or(int, "a whole number", auto="auto", all=None, none=None)
-_PENALTY = _number_or(_cost_or_percentage, "a number or a percentage such as 0.5%")
+COST = _number_or(_cost_or_percentage, "a number or a percentage such as 0.5%")
 _SECONDS = _number_or(float, "a number of seconds", none=None)
 _COUNT = _number_or(int, "a whole number", none=None)
 _REGULARIZATION = _number_or(float, "a number", auto="auto")
@@ -67,32 +79,44 @@ Depth = Annotated[
     Any, _trees("The most questions per row, or none, which is greedy's default.", "N", _COUNT)
 ]
 TimeLimit = Annotated[Any, _search("Stop after this long, or none.", "SECONDS", _SECONDS)]
-Ignore = Annotated[list[str] | None, reading("Leave this column out. Repeatable.", "COLUMN")]
-Keep = Annotated[
-    list[str] | None, reading("Use a column that looks like an identifier. Repeatable.", "COLUMN")
-]
+_IGNORE = reading("Leave this column out. Repeatable.", "COLUMN")
+_KEEP = reading("Use a column that looks like an identifier. Repeatable.", "COLUMN")
+Ignore = Annotated[list[str] | None, _IGNORE]
+Keep = Annotated[list[str] | None, _KEEP]
 
 
 @dataclass(frozen=True)
-class MethodOptions:
+class ColumnOptions:
+    ignore: Annotated[Sequence[str], _IGNORE] = ()
+    keep: Annotated[Sequence[str], _KEEP] = ()
+    text: Annotated[
+        Sequence[str], reading("Read this column as categories. Repeatable.", "COLUMN")
+    ] = ()
+
+
+@dataclass(frozen=True)
+class SearchOptions:
     """Each sets the estimator's parameter of its name, or of the name in `method.RENAMED`."""
 
     depth: Depth = "3"
     min_leaf: Annotated[Any, _trees("The fewest rows per leaf, or a share.", "N", _MIN_LEAF)] = "1"
     max_leaves: Annotated[int | None, _trees("The most leaves, or clusters.", "N")] = None
     split_penalty: Annotated[
-        Any, _trees("What a split costs, in the objective's units or as 0.5%.", "COST", _PENALTY)
+        Any, _trees("What a split costs, in the objective's units or as 0.5%.", "COST", COST)
     ] = "0"
     max_thresholds: Annotated[
         Any, _trees("Cuts to try per numeric column, or auto, or all.", "N", _THRESHOLDS)
     ] = "auto"
+    shrinkage: Annotated[
+        float,
+        _trees("Pull each leaf's value towards its ancestors', as by this many rows.", "ROWS"),
+    ] = 0
 
     strategy: Annotated[
         Literal["auto", "dfs", "best_first", "lds"], _search("The order of the search.")
     ] = "auto"
     time_limit: TimeLimit = "600"
     memory_limit: Annotated[str, _search("For cache and frontier, such as 2GB.", "SIZE")] = "auto"
-    checkpoint: Annotated[Path | None, _search("Save progress here, and resume from it.")] = None
     backend: Annotated[
         Literal["auto", "cuda", "cpu", "numpy"], _search("Where the counting runs.")
     ] = "auto"
@@ -101,6 +125,16 @@ class MethodOptions:
     scheduler: Annotated[
         str | None, _search("A Dask scheduler to spread the search over.", "ADDRESS")
     ] = None
+
+
+@dataclass(frozen=True)
+class MethodOptions(SearchOptions):
+    """Also those that only `fit` has."""
+
+    checkpoint: Annotated[Path | None, _search("Save progress here, and resume from it.")] = None
+    seed: Annotated[
+        int, panel("New rows")("For --holdout, --cv and column generation's subsamples.", "N")
+    ] = 0
 
     criterion: Annotated[Literal["gini", "entropy", "kearns_mansour"], _greedy("The impurity.")] = (
         "gini"
@@ -119,7 +153,6 @@ class MethodOptions:
     pricing: Annotated[
         Literal["enumeration", "merged", "per_class"], _paths("How better paths are found.")
     ] = "enumeration"
-    seed: Annotated[int, _paths("For the subsamples that choose the candidate splits.", "N")] = 0
 
     add_constraints: Annotated[
         str | None, _cp("Your function of (model, variables) that posts them.", "FILE.py:NAME")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 import runpy
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,17 +14,18 @@ import typer
 import gpuodt
 from gpuodt.cli.costs import classes_of, inline_costs, read_class_weight, read_cost_file
 from gpuodt.cli.fit_options import panel
-from gpuodt.cli.method import METHODS
+from gpuodt.cli.method import METHODS, takes
 from gpuodt.cli.names import listed
 
 # Each task's estimator, and the fields of `Goal` that it takes besides `weights`.
 _TASKS = {
-    "classification": ("OptimalTreeClassifier", "target objective class_weight cost_matrix"),
+    "classification": ("OptimalTreeClassifier", "target objective class_weight cost_matrix label"),
     "regression": ("OptimalTreeRegressor", "target objective"),
     "clustering": ("OptimalTreeClustering", ""),
     "policy": ("OptimalPolicyTree", "reward"),
     "survival": ("OptimalSurvivalTree", "time event"),
 }
+_TUNED = ("classification", "regression")
 _option = panel("What to learn")
 _OWN = re.compile(r"(.+\.py):(\w+)")
 
@@ -37,10 +38,6 @@ class Goal:
         Literal["classification", "regression", "clustering", "policy", "survival"],
         _option("The kind of tree."),
     ] = "classification"
-    method: Annotated[
-        Literal["optimal", "greedy", "column-generation", "cp", "forest"],
-        _option("How to learn it. All but optimal are for classification."),
-    ] = "optimal"
     target: Annotated[
         Sequence[str], _option("The column to predict. Repeatable for regression.", "COLUMN")
     ] = ()
@@ -56,7 +53,11 @@ class Goal:
     weights: Annotated[str | None, _option("The weight of each row.", "COLUMN")] = None
     objective: Annotated[
         str | None,
-        _option("Such as balanced_accuracy, f1, mcc or absolute_error; or FILE.py:NAME.", "NAME"),
+        _option(
+            "error for labels, brier or log_loss for probabilities, balanced_accuracy, f1 or mcc "
+            "for a rare class; squared_error or absolute_error; or FILE.py:NAME.",
+            "NAME",
+        ),
     ] = None
     class_weight: Annotated[
         Sequence[str], _option("A class's weight, or balanced. Repeatable.", "CLASS=WEIGHT")
@@ -64,12 +65,25 @@ class Goal:
     cost_matrix: Annotated[
         str | None, _option("A row for each true class, as '0,1;5,0' or in a CSV file.", "COSTS")
     ] = None
-    add_constraints: str | None = None  # its option is among those of its method
+    label: Annotated[
+        str | None,
+        _option(
+            "The class that --fair, --monotone and --holdout speak of; else the last.", "CLASS"
+        ),
+    ] = None
+    # Only `fit` has options for these.
+    method: str = "optimal"
+    add_constraints: str | None = None
+    is_tuned: bool = False
 
     def __post_init__(self) -> None:
         if self.method != "optimal" and self.task != "classification":
             raise typer.BadParameter(
                 f"--method {self.method} goes with --task classification, not {self.task}."
+            )
+        if self.is_tuned and (self.method != "optimal" or self.task not in _TUNED):
+            raise typer.BadParameter(
+                f"--cv goes with --method optimal, and --task {' or '.join(_TUNED)}."
             )
         if self.add_constraints is not None and not _OWN.fullmatch(self.add_constraints):
             raise typer.BadParameter("--add-constraints takes FILE.py:NAME.")
@@ -98,7 +112,31 @@ class Goal:
 
     @property
     def estimator_class(self) -> Any:
-        return getattr(gpuodt, METHODS.get(self.method, _TASKS[self.task][0]))
+        name = METHODS.get(self.method, _TASKS[self.task][0])
+        return getattr(gpuodt, name + "CV" * self.is_tuned)
+
+    def refuse_foreign(self, given: Iterable[str]) -> None:
+        """An option is never ignored in silence."""
+        for option in given:
+            if takes(self.estimator_class, option):
+                continue
+            spelt = "--search/--no-search" if option == "search" else f"--{option}"
+            spelt = spelt.replace("_", "-")
+            if takes(replace(self, is_tuned=False).estimator_class, option):
+                raise typer.BadParameter(f"{spelt} does not go with --cv.")
+            by_task = {task: name for task, (name, _) in _TASKS.items()}
+            by_method = {"optimal": by_task["classification"]} | METHODS
+            for kind, own, every in [
+                ("method", self.method, by_method),
+                ("task", self.task, by_task),
+            ]:
+                takers = [
+                    key for key, name in every.items() if takes(getattr(gpuodt, name), option)
+                ]
+                if takers and own not in takers:
+                    raise typer.BadParameter(
+                        f"{spelt} goes with --{kind} {' or '.join(takers)}, not {own}."
+                    )
 
     def estimator(self, y: Any, **search: Any) -> Any:
         """`y` has the classes that the options name."""
@@ -119,10 +157,10 @@ class Goal:
 
         if own := _OWN.fullmatch(text):
             return _defined(*own.groups())
-        names = list(dict.fromkeys([*classification.OBJECTIVES, "f1", "mcc"]))
+        names = list(classification.OBJECTIVES)
         if self.task == "regression":
             names = list(regressor.OBJECTIVES)
-        if (name := text.lower().replace("-", "_")) not in names:
+        if (name := re.sub("[- ]", "_", text.lower())) not in names:
             raise ValueError(
                 f"--objective for {self.task} is one of {listed(names)}, or your own as "
                 f"FILE.py:NAME. Got {text!r} instead."

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Iterable
 from typing import Any
-
-import typer
-
-import gpuodt
 
 # Every method but the optimal search learns classes.
 METHODS = {
@@ -31,25 +26,15 @@ RENAMED = {
     "boosting": "method",
     "max_trees": "max_estimators",
     "weights": "sample_weight",
+    "fair": "constraints",
+    "monotone": "monotonic_cst",
 }
 
 
-def _takes(estimator: Any, option: str) -> bool:
+def takes(estimator: Any, option: str) -> bool:
     calls = estimator, estimator.fit
     name = RENAMED.get(option, option)
     return any(name in inspect.signature(call).parameters for call in calls)
-
-
-def refuse_foreign(estimator: Any, method: str, given: Iterable[str]) -> None:
-    """An option is never ignored in silence."""
-    for option in given:
-        if not _takes(estimator, option):
-            every = {"optimal": "OptimalTreeClassifier"} | METHODS
-            takers = [each for each, name in every.items() if _takes(getattr(gpuodt, name), option)]
-            spelt = "--search/--no-search" if option == "search" else f"--{option}"
-            raise typer.BadParameter(
-                f"{spelt.replace('_', '-')} goes with --method {' or '.join(takers)}, not {method}."
-            )
 
 
 def fit_model(model: Any, *data: Any, **more: Any) -> bool:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -13,6 +14,12 @@ import typer
 from gpuodt.data import notation
 
 FORMATS = "CSV or other text (also .gz), ARFF, Parquet or xlsx."
+
+Model = Annotated[Path, typer.Argument(help="A file from `gpuodt fit --out`.")]
+Label = Annotated[
+    str | None,
+    typer.Option(help="The class to give probabilities of; by default the last.", metavar="CLASS"),
+]
 
 
 def reading(help: str, metavar: str | None = None, *flags: str, **more: Any) -> Any:

@@ -21,6 +21,8 @@ from gpuodt.data.schema import Column
 from gpuodt.data.series import Series, from_pandas
 from gpuodt.data.text import Doubt, read_text
 
+_PARQUET = "FROM read_parquet(?, hive_partitioning = false)"
+
 
 class ParquetTable:
     """Its columns have types already."""
@@ -28,9 +30,9 @@ class ParquetTable:
     n_empty_rows, has_header, target = 0, True, None
 
     def __init__(self, db: duckdb.DuckDBPyConnection, path: Path) -> None:
+        self._db, self._pattern = db, glob.escape(str(path.absolute()))
         try:
-            query = "FROM read_parquet(?, hive_partitioning = false)"
-            self._frame = db.execute(query, [glob.escape(str(path.absolute()))]).df()
+            self._frame = db.execute(_PARQUET, [self._pattern]).df()
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]
             raise ValueError(f"{path} is not a Parquet file, or is damaged: {cause}") from error
@@ -64,6 +66,11 @@ class ParquetTable:
 
     def like(self, name: str, fitted: Column) -> pd.Series:
         return self.labels(name)
+
+    def as_written(self, name: str) -> list[str]:
+        """Straight from the file, since a frame would round decimals and the widest integers."""
+        cell = f"coalesce(#{self._frame.columns.get_loc(name) + 1}::VARCHAR, '')"
+        return _texts(self._db.execute(f"SELECT {cell} {_PARQUET}", [self._pattern]))
 
 
 class TextTable:
@@ -159,3 +166,10 @@ class TextTable:
     def like(self, name: str, fitted: Column) -> pd.Series:
         column = self._plain_numbers(name) if fitted.kind == "number" else None
         return self._column(name).as_fitted(fitted) if column is None else column
+
+    def as_written(self, name: str) -> list[str]:
+        return _texts(self._db.execute(f"SELECT coalesce(c{self._position(name)}, '') FROM body"))
+
+
+def _texts(result: duckdb.DuckDBPyConnection) -> list[str]:
+    return [text for (text,) in result.fetchall()]

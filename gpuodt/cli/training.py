@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,8 @@ import pandas as pd
 
 from gpuodt.cli.columns import Choices, read_features
 from gpuodt.cli.console import note
+from gpuodt.cli.demands import column_and_group
+from gpuodt.cli.fit_options import ColumnOptions
 from gpuodt.cli.goal import Goal
 from gpuodt.cli.names import listed
 from gpuodt.cli.options import Layout, Notation
@@ -24,6 +27,12 @@ class Data(NamedTuple):
     X: pd.DataFrame
     y: Any  # as the task's estimator takes it
     weights: pd.Series | None = None
+    targets: tuple[str, ...] = ()  # the columns that `y` came from
+    groups: pd.DataFrame | None = None  # the columns of --fair, where `X` has only the tree's own
+
+    def take(self, rows: Any) -> Data:
+        X, y, weights = (x if x is None else x.take(rows, axis=0) for x in self[:3])
+        return self._replace(X=X, y=y, weights=weights)
 
 
 def load_example(name: str, task: str) -> Data:
@@ -41,7 +50,12 @@ def load_example(name: str, task: str) -> Data:
 
 
 def load_table(
-    path: Path, goal: Goal, choices: Choices, layout: Layout, notation: Notation
+    path: Path,
+    goal: Goal,
+    columns: ColumnOptions,
+    layout: Layout,
+    notation: Notation,
+    fair: Sequence[str],
 ) -> Data:
     from gpuodt.cli.opening import open_table
 
@@ -59,11 +73,18 @@ def load_table(
         taken = Counter(table.find(name) for name in goal.columns)
         if twice := [name for name, count in taken.items() if count > 1]:
             raise ValueError(f"Column {twice[0]!r} is named twice, but can play only one part.")
+        # The fit needs the groups of --fair to compare them, and keeps them out of the tree itself.
+        compared = {column_and_group(text, table.names)[0] for text in fair}
+        if both := sorted(compared & set(taken)):
+            raise ValueError(f"Column {both[0]!r} is named twice, but can play only one part.")
+        ignored = [name for name in columns.ignore if table.find(name) not in compared]
+        choices = Choices(ignored, [*columns.keep, *compared], columns.text)
         features = read_features(table, path, choices, taken)
         as_text = set(map(table.find, choices.text))
-        y = _read_target(table, goal, as_text)
-        weights = _numbers(table, goal.weights, "weight", minimum=0) if goal.weights else None
-    return Data(features, y, weights)
+        y = read_target(table, goal, as_text)
+        weights = read_numbers(table, goal.weights, "weight", minimum=0) if goal.weights else None
+    targets = tuple(name for name in taken if not goal.weights or name != table.find(goal.weights))
+    return Data(features, y, weights, targets)
 
 
 def _lacking(goal: Goal) -> str | None:
@@ -76,27 +97,31 @@ def _lacking(goal: Goal) -> str | None:
     return None
 
 
-def _read_target(table: ParquetTable | TextTable, goal: Goal, as_text: set[str]) -> Any:
+def read_target(table: ParquetTable | TextTable, goal: Goal, as_text: Collection[str] = ()) -> Any:
     if goal.task == "classification":
         target = table.find(goal.target[0])
         labels = table.text(target) if target in as_text else table.labels(target)
         return _checked_labels(labels, target)
     if goal.event and goal.time:
-        events = _numbers(table, goal.event, "event")
+        events = read_numbers(table, goal.event, "event")
         _refuse(events, ~events.isin([0, 1]), "event", "It must be 1 or true, or else 0 or false")
-        return np.stack([events, _numbers(table, goal.time, "time", minimum=0)], axis=1)
+        return np.stack([events, read_numbers(table, goal.time, "time", minimum=0)], axis=1)
     part = "reward" if goal.reward else "target"
-    columns = [_numbers(table, name, part) for name in goal.reward or goal.target]
+    columns = [read_numbers(table, name, part) for name in goal.reward or goal.target]
     return pd.concat(columns, axis=1) if columns else None
 
 
-def _checked_labels(labels: pd.Series, target: str) -> pd.Series:
+def check_labelled(labels: pd.Series, target: str) -> None:
     if (unlabelled := labels.isna()).any():
         raise ValueError(
             f"The target {target!r} has no value in data row {unlabelled.argmax() + 1:,} "
             f"({unlabelled.sum():,} in all). Label or delete such rows, and any row of units "
             "or totals."
         )
+
+
+def _checked_labels(labels: pd.Series, target: str) -> pd.Series:
+    check_labelled(labels, target)
     if labels.dtype.kind == "f" and (fractional := labels % 1 != 0).any():
         raise ValueError(
             f"The target {target!r} holds measurements such as {labels[fractional].iloc[0]}, but "
@@ -106,7 +131,7 @@ def _checked_labels(labels: pd.Series, target: str) -> pd.Series:
     return labels
 
 
-def _numbers(
+def read_numbers(
     table: ParquetTable | TextTable, name: str, part: str, minimum: float = -np.inf
 ) -> pd.Series:
     name = table.find(name)

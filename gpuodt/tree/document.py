@@ -14,7 +14,7 @@ import numpy as np
 from gpuodt.data.parsers import MARKS
 from gpuodt.data.schema import DAY_ONE, Column, Condition, Schema
 from gpuodt.data.text import IRREGULAR
-from gpuodt.tree.fields import field, is_number, require
+from gpuodt.tree.fields import field, is_number, require, texts
 from gpuodt.tree.outcomes import KINDS, Classes
 from gpuodt.tree.structure import Tree
 
@@ -53,6 +53,7 @@ def tree_to_json(tree: Tree) -> dict[str, Any]:
             | {key: getattr(column, key) for key in _OPTIONAL if getattr(column, key)}
             for column in tree.schema.columns
         ],
+        **({"targets": list(tree.targets)} if tree.targets else {}),
         **fields,
         "nodes": nodes,
     }
@@ -101,6 +102,8 @@ def tree_from_json(fields: Any) -> Tree:
     require(reached == list(range(1, len(nodes))), "the nodes do not form one tree")
 
     tree = Tree(Schema(columns, field(fields, "named", bool)), conditions, children, outcome)
+    if "targets" in fields:
+        tree.targets = tuple(texts(fields, "targets"))
     splits = tree.children[:, 0] >= 0
     for name, totals in outcome.totals().items():
         require(

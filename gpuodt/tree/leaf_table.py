@@ -64,7 +64,7 @@ def _classes(
     """The columns, and the leaves from the likeliest down."""
     nodes, width = np.arange(len(outcome.rows)), len(outcome.classes)
     if label is None:
-        watched = np.array([outcome.watched(node) for node in nodes])
+        watched = np.array([outcome.watched(node) for node in nodes.tolist()])
     else:
         watched = np.full(len(nodes), position_of(label, outcome.classes, "classes"))
     chances = outcome.probabilities[nodes, watched]

@@ -28,7 +28,7 @@ _MEANINGS = {
 class Input(NamedTuple):
     name: str
     column: Column
-    dtype: type  # np.float64, np.int64 or object, for text
+    dtype: Any  # np.float64, np.int64 or object, for text
 
     @property
     def blanks(self) -> list[str]:

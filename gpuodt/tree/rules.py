@@ -71,4 +71,4 @@ def _interval(name: str, column: Column, steps: list[_Step]) -> str | None:
         return text if place(low) < place(high) else None
     if high:
         return f"{name} <= {cut_in_words(high, column)}"
-    return low and f"{name} > {cut_in_words(low, column)}"
+    return f"{name} > {cut_in_words(low, column)}" if low else None

@@ -107,8 +107,8 @@ def _shares(outcome: Classes, is_leaf: NDArray[np.bool_]) -> NDArray[np.float64]
                 f"A scikit-learn tree always predicts its most probable class, but leaf {leaf} "
                 f"predicts {outcome.title(leaf)} where {shown(outcome.classes[likeliest])} has "
                 f"probability {greatest:.3g}, as a cost_matrix, a constraint or an objective other "
-                "than errors can make it. Use to_python() or to_sql(), or express the costs as "
-                "class_weight, which the probabilities follow."
+                "than errors can make it. Use to_onnx(), to_python() or to_sql(), or express the "
+                "costs as class_weight, which the probabilities follow."
             )
         shares[leaf, chosen] = np.nextafter(greatest, 1)
     return shares

@@ -40,7 +40,11 @@ class Tree:
         What each node predicts, and what it knows of its training rows. A classifier's may be
         given as `counts` of shape (nodes, classes) and `classes`: a node then predicts its most
         frequent class, the first on a tie.
+    targets : tuple of str
+        The file's columns that held what it predicts, if the command line fitted it.
     """
+
+    targets: tuple[str, ...] = ()
 
     def __init__(
         self,

@@ -22,10 +22,12 @@ def blocks(page, language):
 
 def test_the_exports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    pytest.importorskip("onnxruntime")
     matplotlib.use("agg")
     exec("\n".join(blocks("trees.md", "python")), {})
     pyplot.close("all")
-    assert capsys.readouterr().out.strip() == "".join(blocks("trees.md", "text")).strip()
+    printed = [line.rstrip() for line in capsys.readouterr().out.splitlines() if line]
+    assert printed == "".join(blocks("trees.md", "text")).splitlines()
     assert list(tmp_path.iterdir())
 
 

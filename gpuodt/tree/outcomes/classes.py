@@ -82,6 +82,10 @@ class Classes(Outcome):
         """The weight of the rows whose class the node does not predict."""
         return self._others(self.counts, node)
 
+    def wrong_rows(self, node: int) -> int:
+        """The number of those rows. Under weights it takes `class_rows`."""
+        return int(self._others(self.counts if self.class_rows is None else self.class_rows, node))
+
     def _others(self, counts: NDArray[Any], node: int) -> Any:
         return counts[node, np.arange(len(self.classes)) != self.chosen[node]].sum()
 
@@ -117,12 +121,14 @@ class Classes(Outcome):
         real = [counted(self.rows[node], "row"), self._rate(self.class_rows, node)]
         weighted = [f"weight {rounded(self.weights[node])}", self._rate(self.counts, node)]
         if self.adjusted is None:
-            real.append(counted(int(self._others(self.class_rows, node)), "error"))
+            real.append(counted(self.wrong_rows(node), "error"))
             weighted.append(self.quality(node))
         return f"{', '.join(real)}; {', '.join(weighted)}"
 
     def shading(self) -> Shading:
-        return Shading([shown(label) for label in self.classes], self.probabilities, self.chosen)
+        basis = "" if self.class_rows is None else ", by weight"
+        names = [shown(label) + basis for label in self.classes]
+        return Shading(names, self.probabilities, self.chosen)
 
     def gains(self, splits: NDArray[np.intp], children: NDArray[np.intp]) -> NDArray[np.float64]:
         # The decrease in weighted Gini impurity, in a form that rounding cannot make negative.
