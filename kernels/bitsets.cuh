@@ -13,14 +13,3 @@ struct Data {
 
   DEVICE const u64* column(int number) const { return bits + (i64)number * words; }
 };
-
-// The last index in [low, high) whose key is at most `value`. Keys ascend from one that qualifies.
-template <typename Key>
-DEVICE int last_at_most(int value, int low, int high, Key key) {
-  while (high - low > 1) {
-    const int middle = (low + high) / 2;
-    if (key(middle) <= value) low = middle;
-    else high = middle;
-  }
-  return low;
-}

@@ -7,7 +7,7 @@ constexpr int COUNT_TILES = 8;
 // blockIdx.x runs over blocks of rows, then of columns, then over slices of the cover. The eight
 // warps of a block read the same columns, so most of their loads hit L1. With more than one slice
 // the table must start at zero.
-template <bool MMA>
+template <int METHOD>
 DEVICE void count_table(const Parents& parents, const Channels& channels, const Rows& rows,
                         int slice_chunks, const Table& table) {
   const int row_blocks = (rows.last - rows.first + COUNT_THREADS - 1) / COUNT_THREADS;
@@ -19,7 +19,7 @@ DEVICE void count_table(const Parents& parents, const Channels& channels, const 
   const int tiles = (min(n, table.columns) - column + 7) / 8;
   if (first >= end || tiles <= 0) return;
 
-  WarpCounter<MMA, COUNT_TILES> counter(rows, first, end, n);
+  WarpCounter<METHOD, COUNT_TILES> counter(rows, first, end, n);
   for (int channel = 0; channel < channels.size; ++channel) {
     counter.count(parents, channels, channel, column, tiles, low, low + slice_chunks);
     int2* out = table.row(launch_slab(), first) +
@@ -37,13 +37,16 @@ DEVICE void count_table(const Parents& parents, const Channels& channels, const 
   }
 }
 
-#define COUNT_KERNEL(name, MMA)                                                            \
+#define COUNT_KERNEL(name, METHOD)                                                         \
   KERNEL(COUNT_THREADS, 2)                                                                 \
   name(Parents parents, Channels channels, Rows rows, int slice_chunks, Table table) {     \
-    count_table<MMA>(parents, channels, rows, slice_chunks, table);                        \
+    count_table<METHOD>(parents, channels, rows, slice_chunks, table);                     \
   }
 
-COUNT_KERNEL(count_popc, false)
+COUNT_KERNEL(count_popc, POPC)
 #ifdef HAS_MMA
-COUNT_KERNEL(count_mma, true)
+COUNT_KERNEL(count_mma, ONE_BIT)
+#endif
+#ifdef HAS_INT8
+COUNT_KERNEL(count_int8, INT8)
 #endif

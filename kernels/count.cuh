@@ -1,11 +1,13 @@
-// One warp counts 32 rows against up to 8 * TILES columns, by MMA or by __popc.
+// One warp counts 32 rows against up to 8 * TILES columns, by one-bit MMA, int8 MMA or __popc.
 //
-// Both variants keep the sums as the MMA lays them out. With g = lane / 4 and t = lane % 4, a lane
+// All variants keep the sums as the MMAs lay them out. With g = lane / 4 and t = lane % 4, a lane
 // holds rows g, g + 8, g + 16 and g + 24, and columns 2t and 2t + 1 of each tile of 8.
 #pragma once
 #include "layout.cuh"
 
-template <bool MMA, int TILES>
+enum { POPC, ONE_BIT, INT8 };
+
+template <int METHOD, int TILES>
 struct WarpCounter {
   int a, b[4], i[4];  // the positions of this lane's rows, as word offsets into a chunk
   int sums[2][TILES][4];
@@ -30,7 +32,7 @@ struct WarpCounter {
       const int first = max(span.x, low);
       const int words = min(span.y + (span.x - first) * CHUNK_WORDS, (high - first) * CHUNK_WORDS);
       const u64* bits = parents.chunk(parent, first);
-      if constexpr (MMA) {
+      if constexpr (METHOD != POPC) {
 #pragma unroll 1
         for (int word = 0; word < words; word += CHUNK_WORDS, bits += stride)
           add_chunk(bits + lane_id() % 4, column, tiles);
@@ -73,24 +75,42 @@ struct WarpCounter {
   // The order of the 256 bits is free as long as both operands share it. So lane t feeds 64-bit
   // word t, and a warp's load of one tile is 256 consecutive bytes.
   DEVICE void add_chunk(const u64* bits, int column, int tiles) {
-#ifdef HAS_MMA
     u64 row[4], test[TILES];
     load_rows(bits, row);
     bits += (column + lane_id() / 4) * CHUNK_WORDS;
 #pragma unroll
     for (int tile = 0; tile < TILES; ++tile)
       test[tile] = tile < tiles ? __ldg(bits + 8 * tile * CHUNK_WORDS) : 0;
+    if constexpr (METHOD == ONE_BIT) {
+      multiply(row, test, tiles, [](u64 word) { return word; });
+    } else {
+      // Each step takes one bit of every byte, as a byte of its own.
+#pragma unroll 2
+      for (int bit = 0; bit < 8; ++bit)
+        multiply(row, test, tiles, [&](u64 word) { return word >> bit & 0x0101010101010101ull; });
+    }
+  }
+
+  // Both instructions take a lane's 64 bits of a row or a column in the same registers.
+  template <typename Operand>
+  DEVICE void multiply(const u64 (&row)[4], const u64 (&test)[TILES], int tiles, Operand operand) {
 #pragma unroll
     for (int tile = 0; tile < TILES; ++tile) {
       if (tile >= tiles) break;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const u64 upper = row[2 * half], lower = row[2 * half + 1];
-        mma_and_popc(sums[half][tile], upper, lower, upper >> 32, lower >> 32, test[tile],
-                     test[tile] >> 32);
+        [[maybe_unused]] const u64 upper = operand(row[2 * half]), b = operand(test[tile]),
+                                   lower = operand(row[2 * half + 1]);
+#ifdef HAS_MMA
+        if constexpr (METHOD == ONE_BIT)
+          mma_and_popc(sums[half][tile], upper, lower, upper >> 32, lower >> 32, b, b >> 32);
+#endif
+#ifdef HAS_INT8
+        if constexpr (METHOD == INT8)
+          mma_bytes(sums[half][tile], upper, lower, upper >> 32, lower >> 32, b, b >> 32);
+#endif
       }
     }
-#endif
   }
 
   DEVICE void add_word(const u64* bits, int column, int tiles) {

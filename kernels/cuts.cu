@@ -3,34 +3,7 @@
 // A group is 16 probes of one cover. A warp serves one group, with a lane for the "no" side of
 // each probe and then one for each "yes" side. Its lanes walk the same rows together, so they read
 // each row once. A walk is cut into segments, which start from sums that an earlier kernel made.
-#include "leaves.cuh"
-
-constexpr int GROUP = 16;
-enum { PROBE_COVER, PROBE_CUT, PROBE_AXIS, PROBE_MIN_LEAF, PROBE_RELAXED, PROBE_FIELDS };
-enum { SIDE_ROWS, SIDE_BASE, SIDE_LEAF, SIDE_EXACT, SIDE_RELAXED, SIDE_FIELDS };
-
-// `Ranks`, and what each row adds to a leaf.
-struct Ranked {
-  const int* ranks;       // [axes][rows]
-  const int* order;       // [axes][rows]: twice the row, plus 1 if a cut lies before it
-  const i64* statistics;  // [rows][channels]
-  int rows;
-  int axes;
-  int channels;
-
-  DEVICE bool answer(int axis, int cut, int row) const {
-    return cut == 0 || __ldg(ranks + (i64)axis * rows + row) <= cut;
-  }
-  DEVICE i64 statistic(int row, int channel) const {
-    return __ldg(statistics + (i64)row * channels + channel);
-  }
-};
-
-struct Sorted {
-  int* order;  // [covers][axes][rows]: `Ranked::order` within each cover
-  int* sizes;  // [covers]
-  int covers;
-};
+#include "cuts.cuh"
 
 struct Groups {
   const int* probes;  // [groups][PROBE_FIELDS][GROUP]
@@ -164,7 +137,6 @@ DEVICE void best_stumps(const Ranked& data, const Groups& groups, const Walk& wa
 
   const int rows = totals[32 * ROWS_CHANNEL];
   if (walk.axis == 0 && walk.segment == 0) {
-    sides[32 * SIDE_ROWS] = rows;
     sides[32 * SIDE_BASE] = totals[32 * BASE_CHANNEL];
     sides[32 * SIDE_LEAF] = score() + SCORE_BIAS;
   }

@@ -7,7 +7,7 @@ constexpr int TILE_STRIDE = 36;  // 32 rows, and 4 more so that the stores avoid
 
 // One warp per 32 triples. A few columns at a time, it turns its counts from the MMA's layout into
 // one row per lane, through a tile of shared memory that no other warp touches.
-template <bool MMA, bool SIGNED>
+template <int METHOD, bool SIGNED>
 DEVICE void count_and_select(const Parents& parents, const Channels& channels, const Rows& rows,
                              const Lower& lower, const Scores<int>& scores) {
   constexpr int TILES = SIGNED ? 4 : 2, PAIRS = 4 * TILES;
@@ -16,9 +16,9 @@ DEVICE void count_and_select(const Parents& parents, const Channels& channels, c
   int2* tile = block_tiles + threadIdx.x / 32 * n_channels * PAIRS * TILE_STRIDE;
   const int n = parents.n_tests[blockIdx.z], end = rows.end(n);
   const int first = rows.first + thread_id() / 32 * 32;
-  if (first >= end) return;
+  if (first >= end || scores.children.skips(rows.root)) return;
 
-  WarpCounter<MMA, TILES> counter(rows, first, end, n);
+  WarpCounter<METHOD, TILES> counter(rows, first, end, n);
   const Triple triple = rows.triple(min(first + lane_id(), end - 1), n);
   Selector<3, SIGNED> selector(lower, triple, n, scores.min_leaf);
   for (int column = 0; column < n; column += 8 * TILES) {
@@ -34,7 +34,10 @@ DEVICE void count_and_select(const Parents& parents, const Channels& channels, c
                   min(PAIRS, (n - column + 1) / 2));
     __syncwarp();  // the tile is free
   }
-  if (first + lane_id() < end) selector.credit(scores);
+  if (first + lane_id() < end) {
+    selector.credit(scores);
+    selector.keep(scores.children, n);
+  }
 }
 
 // Four blocks to a multiprocessor leave 128 registers a thread, which suffice on sm_90 alone.
@@ -44,15 +47,19 @@ DEVICE void count_and_select(const Parents& parents, const Channels& channels, c
 #define SIGNED_BLOCKS 3
 #endif
 
-#define FUSED_KERNEL(name, MMA, SIGNED)                                                  \
+#define FUSED_KERNEL(name, METHOD, SIGNED)                                               \
   KERNEL(FUSED_THREADS, SIGNED ? SIGNED_BLOCKS : 3)                                      \
   name(Parents parents, Channels channels, Rows rows, Lower lower, Scores<int> scores) { \
-    count_and_select<MMA, SIGNED>(parents, channels, rows, lower, scores);               \
+    count_and_select<METHOD, SIGNED>(parents, channels, rows, lower, scores);            \
   }
 
-FUSED_KERNEL(fused_popc_signed, false, true)
-FUSED_KERNEL(fused_popc_classes, false, false)
+FUSED_KERNEL(fused_popc_signed, POPC, true)
+FUSED_KERNEL(fused_popc_classes, POPC, false)
 #ifdef HAS_MMA
-FUSED_KERNEL(fused_mma_signed, true, true)
-FUSED_KERNEL(fused_mma_classes, true, false)
+FUSED_KERNEL(fused_mma_signed, ONE_BIT, true)
+FUSED_KERNEL(fused_mma_classes, ONE_BIT, false)
+#endif
+#ifdef HAS_INT8
+FUSED_KERNEL(fused_int8_signed, INT8, true)
+FUSED_KERNEL(fused_int8_classes, INT8, false)
 #endif

@@ -48,6 +48,21 @@ struct Table {
   }
 };
 
+// For `children.cu`, the parents are the two children of each position from `first` on.
+struct Children {
+  int* stumps;  // [parent][8 covers][triples]: the score of each; null for any other parents
+  int triples;  // those after `first`
+  int first;
+
+  // A child sweeps only the triples that come after its own test. `root` is that of `Rows`.
+  DEVICE bool skips(int root) const {
+    return stumps && root + blockIdx.y <= first + blockIdx.z / 2;
+  }
+  DEVICE int& stump(int parent, int cover, int rank) const {
+    return stumps[((i64)parent * 8 + cover) * triples + rank];
+  }
+};
+
 // What the selection maximises. With a channel per class, a subtree's score is the rows that it
 // gets right. With one signed channel, it is those less the rows that it gets wrong. Either adds
 // up over leaves, and neither is ever negative. Sums have the scores of `leaves.cuh`.
@@ -62,6 +77,7 @@ struct Scores {
   int n_a;
   int n_b;
   int min_leaf;  // 0 if a leaf may be empty; if not, channel 0 of a table of sums counts rows
+  Children children;
 
   DEVICE Cell& cell(int parent, int size, int answers, int a, int b) const {
     return cells[((((i64)parent * sizes + size) * 4 + answers) * n_a + a) * n_b + b];
@@ -72,6 +88,9 @@ struct Scores {
 DEVICE int pairs_after(int a, int n) { return a < n ? (n - 1 - a) * (n - 2 - a) / 2 : 0; }
 
 DEVICE int pair_rank(int b, int i, int n) { return pairs_after(b, n) + n - 1 - i; }
+
+// Triples are ranked likewise: that of a, b and i is triples_after(a) + pair_rank(b, i).
+DEVICE int triples_after(int a, int n) { return (i64)pairs_after(a, n) * (n - 3 - a) / 3; }
 
 struct Triple {
   int a, b, i;

@@ -8,10 +8,11 @@ template <int ORDER, bool SIGNED>
 DEVICE void select_stored(const int* n_tests, const Rows& rows, const Table& own,
                           const Lower& lower, const Scores<int>& scores) {
   const int n = n_tests[blockIdx.z], row = rows.first + thread_id();
-  if (row >= rows.end(n)) return;
+  if (row >= rows.end(n) || scores.children.skips(rows.root)) return;
   Selector<ORDER, SIGNED> selector(lower, rows.triple(row, n), n, scores.min_leaf);
   selector.scan({own.row(launch_slab(), row), own.columns / 2, own.rows}, 0, (n + 1) / 2);
   selector.credit(scores);
+  if constexpr (ORDER == 3) selector.keep(scores.children, n);
 }
 
 #define SELECT_KERNEL(name, ORDER, SIGNED)                                          \

@@ -100,6 +100,14 @@ struct Selector {
     }
   }
 
+  // After `credit`, which completes the stumps.
+  DEVICE void keep(const Children& children, int n) const {
+    if (!children.stumps) return;
+    const int rank = triples_after(position[2], n) + pair_rank(position[1], position[0], n);
+#pragma unroll
+    for (int s = 0; s < COVERS; ++s) children.stump(parent, s, rank) = stump[s];
+  }
+
  private:
   DEVICE int2 load(int s, int channel, int pair) const {
     return __ldg(subset[s] + (i64)(channel * channel_pairs + pair) * stride[s]);

@@ -102,7 +102,12 @@ def open_subtree_search(
 def open_children(
     backend: AnyBackend, tests: NDArray[np.int32], rows: NDArray[Any], most_bytes: int
 ) -> ChildSweeper | None:
-    """For counted errors. `rows` is [answer, rank]. None on other back ends, or without room."""
+    """For counted errors. `rows` is [answer, rank]. None for NumPy, or without room."""
+    if backend.name == "cuda":
+        from gpuodt.backends.cuda import CudaBackend
+
+        assert isinstance(backend, CudaBackend)
+        return backend.children(tests, rows)
     if backend.name != "cpu":
         return None
     from gpuodt.backends.cpu import CpuBackend
@@ -129,6 +134,8 @@ def _work(data: Bitsets | Table, loss: Loss | None, depth: int) -> float:
     each = data.n_classes - 1 + data.n_words / 16
     if isinstance(loss, Sums):
         each = (loss.channels - loss.first_input) * (6 + data.n_words / 2)
+    if isinstance(loss, Sums) and loss.counted:
+        each = 3 * loss.counted.data.n_classes + loss.counted.data.n_words / 16
     return blocks * triples * tests * each
 
 
@@ -165,6 +172,10 @@ def _cpu(data: Bitsets | Table, loss: Loss | None, min_leaf: int, n_jobs: int | 
     if isinstance(loss, ByRows) and loss.deviations:
         errors = cpu.compiled_deviations(*loss.deviations)
         return RowsBackend(loss, min_leaf, errors, "cpu", "compiled weighted medians")
+    if isinstance(loss, Sums) and loss.counted:
+        from gpuodt.backends.cpu.shares.backend import CpuShares
+
+        return CpuShares(loss, min_leaf, n_jobs)
     if isinstance(loss, Sums):
         return cpu.CpuSums(data, loss, min_leaf, n_jobs)
     return cpu.CpuBackend(data, min_leaf, n_jobs)

@@ -15,6 +15,7 @@ from gpuodt.backends.cuda import CudaBackend, devices, pack_on_device
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.signatures import KERNELS
 from tests.emulator import emulated, to_device
+from tests.emulator.blocks_cases import BLOCKS_CASES, check_blocks_case
 from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
 from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
 from tests.emulator.sums_cases import SUMS_CASES, check_sums_case
@@ -22,6 +23,7 @@ from tests.support.contract import check_backend
 
 POPC = {"popc_rows": 2**30}
 MMA = {"popc_rows": 0}
+INT8 = MMA | {"int8": True}
 STORED = {"fuse_chunks": 0}
 SLICED = {"fuse_chunks": 0, "slice_chunks": 1, "slice_words": 3}
 TILED = {"batch_bytes": 1}
@@ -35,6 +37,9 @@ CASES = {
     "fused_mma_classes": (600, 13, 3, 1, (2, 3, 4, 4), MMA),
     "fused_popc_signed": (257, 13, 2, 1, (2, 3, 4, 4), POPC),
     "fused_popc_classes": (257, 13, 2, 4, (2, 3, 4, 4), POPC),
+    "fused_int8_signed": (600, 10, 2, 1, (2, 4), INT8),
+    "fused_int8_classes": (300, 9, 3, 2, (3, 4), INT8),
+    "sliced_int8": (3000, 12, 2, 1, (2, 3), SLICED | INT8),
     "fused_wide_signed": (90, 38, 2, 1, (4,), MMA),
     "fused_wide_classes": (90, 22, 4, 3, (4,), MMA),
     # An MMA is itself a warp barrier, so only __popc shows whether the tile's own barriers hold.
@@ -59,7 +64,10 @@ CASES = {
 
 def check_case(name, seed=0):
     *shape, depths, tuning = CASES[name]
-    check_backend(partial(CudaBackend, tuning=Tuning(**tuning)), seed, *shape, depths)
+    (device,), tuning = devices.runtime.open(None), dict(tuning)
+    has_int8 = tuning.pop("int8", False) and "int8" in devices.mmas_of(device.card)
+    with mock.patch.object(device, "mma", "int8" if has_int8 else device.mma):
+        check_backend(partial(CudaBackend, tuning=Tuning(**tuning)), seed, *shape, depths)
 
 
 def check_packing(dtype, view):
@@ -71,7 +79,7 @@ def check_packing(dtype, view):
 def check_mma_is_used():
     """The fallback to __popc would keep every answer right, and so hide a wrong MMA."""
     (device,) = devices.runtime.open(None)
-    assert device.mma == (80 <= device.card.capability <= 90)
+    assert device.mma == devices.mmas_of(device.card)[0]
 
 
 def check_all():
@@ -83,6 +91,9 @@ def check_all():
     for name in CASES:
         print(name, flush=True)
         check_case(name)
+    for name in BLOCKS_CASES:
+        print(name, flush=True)
+        check_blocks_case(name)
     for name in SUMS_CASES:
         print(name, flush=True)
         check_sums_case(name)

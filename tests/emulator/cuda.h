@@ -8,6 +8,7 @@
 
 #define EMULATED
 #define HAS_MMA
+#define HAS_INT8
 #define __global__
 #define __device__
 #define __forceinline__ inline
@@ -37,7 +38,7 @@ inline double __longlong_as_double(long long x) { return __builtin_bit_cast(doub
 
 template <typename T> T __ldg(const T* at) { return *at; }
 template <typename T> T __ldcg(const T* at) { return *at; }
-template <typename T> void atomicAdd(T* at, T value) { *at += value; }
+template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 template <typename T> void atomicMax(T* at, T value) { *at = max(*at, value); }
 
 inline void __syncthreads() { emulator::wait(emulator::BLOCK_BARRIER); }
@@ -69,5 +70,26 @@ inline void mma_and_popc(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, uns
     for (int part = 0; part < 4; ++part)
       c[k] += __popcll(posts[4 * g + part].words[k / 2] &
                        posts[4 * (2 * t + k % 2) + part].words[2]);
+  c[1] += emulator::faulty_mma;
+}
+
+// The fragments of mma.m16n8k32 for .u8, after the PTX ISA. A lane's elements are numbered from the
+// low byte of its first register, and c is as above.
+//   Element i of A is in row g + 8 * (i / 4 % 2) and column 4t + i % 4 + 16 * (i / 8).
+//   Element i of B is in row 4t + i % 4 + 16 * (i / 4) and column g.
+inline void mma_bytes(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0,
+                      unsigned b1) {
+  const auto join = [](uint64_t low, uint64_t high) { return low | high << 32; };
+  const auto& posts = emulator::exchange(emulator::MMA, {join(a0, a1), join(a2, a3), join(b0, b1)});
+  const auto element = [&](int lane, int i) -> int {
+    return posts[lane].words[i / 8] >> i % 8 * 8 & 255;
+  };
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int k = 0; k < 4; ++k) {
+    const int row = g + 8 * (k / 2), column = 2 * t + k % 2;
+    for (int at = 0; at < 32; ++at)
+      c[k] += element(4 * (row % 8) + at % 16 / 4, at % 4 + 4 * (row / 8) + 8 * (at / 16)) *
+              element(4 * column + at % 16 / 4, 16 + at % 4 + 4 * (at / 16));
+  }
   c[1] += emulator::faulty_mma;
 }

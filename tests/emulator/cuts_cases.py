@@ -2,12 +2,9 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 from gpuodt.backends.cuda import cuts
-from gpuodt.backends.cuts.refine import refine
 from gpuodt.backends.cuts.table import Table
-from gpuodt.backends.numpy import NumpyCuts
 from gpuodt.data.prepare import prepare
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table
@@ -27,20 +24,10 @@ def check_cuts_case(name, seed):
     kind, n_classes, min_leaf, spare = CUTS_CASES[name]
     rng = np.random.default_rng(seed)
 
-    def checked_refine(data, job, stop, ask, width):
-        def checked_ask(probes):
-            found, expected = ask(probes), NumpyCuts(ranked)._ask(job, stop, probes)
-            assert_array_equal(found.rows, expected.rows)
-            assert_array_equal(found.errors, expected.errors)
-            return found
-
-        return refine(data, job, stop, checked_ask, width)
-
     with pytest.MonkeyPatch.context() as patch:
         always_rank(patch)
         patch.setattr(cuts, "_SEGMENT_ROWS", 20)
         patch.setattr(cuts, "_BUFFER_BYTES", spare)
-        patch.setattr(cuts, "refine", checked_refine)
         for n_rows in (100, 140):
             ranked = ranked_table(kind, rng, n_rows, 2, n_classes, min_leaf)
             check_cut_backend("cuda", ranked, rng, 9)

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from gpuodt.backends.cuda.seam import Buffer, Card
+from gpuodt.backends.cuda.signatures import KERNELS
 
 SHARED_BYTES = {75: 64 << 10, 80: 163 << 10, 90: 227 << 10}
 _OUTCOMES = {1: "the lanes of a warp diverged", 2: "its parameters differ from signatures.py"}
@@ -43,6 +44,8 @@ class EmulatedGpu:
         self.unavailable = None  # the error that opening a context raises
         self.refusals = 0
         self.launches = Counter()
+        self.calls = Counter()  # copies and clears, waits, and the bytes that came back
+        self.loaded = set()  # the files that were compiled ahead of a launch
         self.streams = []
         self.fail_after = None  # launches from now until a kernel faults
         self.faulty_mma = False
@@ -133,25 +136,34 @@ class EmulatedStream:
 
     def copy_in(self, address, source):
         assert source.base is self._pinned
+        self.gpu.calls["copies"] += 1
         self._enqueue(ctypes.memmove, address, source.ctypes.data, source.nbytes)
         self._check_span(address, source.nbytes)
 
     def copy_out(self, target, address):
         assert target.base is self._pinned
+        self.gpu.calls.update(copies=1, fetched=target.nbytes)
         self._enqueue(ctypes.memmove, target.ctypes.data, address, target.nbytes)
         self._check_span(address, target.nbytes)
 
     def clear(self, address, nbytes):
+        self.gpu.calls["copies"] += 1
         self._enqueue(ctypes.memset, address, 0, nbytes)
         self._check_span(address, nbytes)
 
+    def load(self, kernel):
+        self._check()
+        self.gpu.loaded.add(KERNELS[kernel].file)
+
     def launch(self, kernel, grid, threads, shared, arguments):
         assert "mma" not in kernel or 80 <= self.gpu.card.capability <= 90
+        assert "int8" not in kernel or self.gpu.card.capability >= 80
         self._enqueue(self._run, kernel, grid, threads, shared, arguments)
         if self.gpu.on_launch:
             self.gpu.on_launch(kernel, grid)
 
     def synchronize(self):
+        self.gpu.calls["waits"] += 1
         queue, self.queue = self.queue, []
         for step in queue:
             self._check()

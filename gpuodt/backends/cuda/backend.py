@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.blocks import best_trees
 from gpuodt.backends.cuda import devices as gpus
+from gpuodt.backends.cuda.children import CudaChildren, children_fit
 from gpuodt.backends.cuda.counting import Counter
-from gpuodt.backends.cuda.lane import FETCH_BYTES_PER_SECOND
 from gpuodt.backends.cuda.lattice import effort, fill
 from gpuodt.backends.cuda.plan import Planner, Tuning
-from gpuodt.backends.cuda.resident import Replicas, Resident
+from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, Replicas, Resident
 from gpuodt.backends.cuda.survey import survey
-from gpuodt.backends.cuda.sweep import sweep
+from gpuodt.backends.cuda.sweep import solve, sweep
 from gpuodt.backends.lattice import Effort, Fill, Lattice
-from gpuodt.backends.protocol import Blocks, Stop, Subtrees, Survey, Sweep, Trees
+from gpuodt.backends.protocol import Blocks, ChildSweeper, Stop, Subtrees, Survey, Sweep, Trees
 from gpuodt.data.bitsets import Bitsets
 
 
@@ -44,7 +43,7 @@ class CudaBackend:
 
     @staticmethod
     def describe(device: gpus.Device) -> str:
-        return f"{'one-bit MMA' if device.mma else '__popc'} on {device.card.name}"
+        return f"{gpus.COUNTING[device.mma]} on {device.card.name}"
 
     def totals(self, itemsets: NDArray[np.int32]) -> NDArray[Any]:
         return self._survey(itemsets, 1).counts[:, 0]
@@ -57,12 +56,22 @@ class CudaBackend:
             return sweep(resident, job, stop, self._counter)
 
     def solve(self, job: Blocks, stop: Stop) -> Trees:
-        return best_trees(job, self.sweep(job, stop))
+        with self._residents.for_sweep(stop) as resident:
+            return solve(resident, job, stop, self._counter)
+
+    def children(self, tests: NDArray[np.int32], rows: NDArray[Any]) -> ChildSweeper | None:
+        """For counted errors. Its tables are on one device, so several do better with frames."""
+        resident = self._residents[0]
+        if self.streams > SWEEPS_PER_DEVICE or not children_fit(resident, len(tests)):
+            return None
+        return CudaChildren(resident, self.batch_seconds, tests, rows)
+
+    def load(self, stop: Stop) -> None:
+        """Compile now what a search is likely to need."""
+        self._residents.load(self._likely_kernels(), stop)
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
-        # A parent's n^3 / 6 triples bring back 4 n^2 cells.
-        fetch = 24 * self._planner.cell_bytes / max(n_tests, 1) / FETCH_BYTES_PER_SECOND
-        return fetch + self._planner.row_seconds(n_tests, int(n_rows * self._stored_share))
+        return self._planner.row_seconds(n_tests, int(n_rows * self._stored_share))
 
     def fill(self, job: Fill, stop: Stop) -> NDArray[Any]:
         with self._residents.for_sweep(stop) as resident:
@@ -73,6 +82,14 @@ class CudaBackend:
 
     def close(self) -> None:
         self._residents.close()
+
+    def _likely_kernels(self) -> list[str]:
+        """One of each file."""
+        shared = ["make_covers", "gather_rows", "best_trees"]
+        if self._counter is not Counter:
+            return [*shared, "sum_covers", "select_1_least", "finish_least"]
+        counting = "count_popc", "select_1_signed", "fused_popc_signed", "finish", "best_children"
+        return [*shared, *counting]
 
     def _settle(
         self, device: gpus.Device, data: Bitsets, min_leaf: int, tuning: Tuning

@@ -6,7 +6,15 @@ from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
 from gpuodt.backends.cuda.plan import Plan, pieces
 from gpuodt.backends.cuda.resident import Resident
 from gpuodt.backends.cuda.seam import NULL, Buffer
-from gpuodt.backends.cuda.signatures import Channels, Lower, Parents, Rows, Scores, Table
+from gpuodt.backends.cuda.signatures import (
+    NO_CHILDREN,
+    Channels,
+    Lower,
+    Parents,
+    Rows,
+    Scores,
+    Table,
+)
 from gpuodt.backends.protocol import Stop, Sweep
 
 NO_ROOT = range(1)  # position 0, which every row passes
@@ -23,27 +31,31 @@ class Counter:
     ) -> None:
         self._lane, self._resident, self._plan, self._job = lane, resident, plan, job
         self._stop, self._queued_seconds = stop, 0.0
-        self._method = "mma" if plan.mma else "popc"
+        self._method = plan.mma or "popc"
         self._kind = "signed" if resident.planner.signed else "classes"
         self.launch_rows = resident.planner.launch_rows(plan.parents, plan.row_seconds)
         data = resident.data
+        lists = job.itemsets[part], job.tests[part], job.n_tests[part]
+        itemsets, tests, n_tests = lane.upload_all(*lists)
         self._parents = parents = Parents(
             lane.allocate(32 * plan.parents * plan.chunks * plan.columns),
             lane.allocate(8 * plan.parents * data.segments),
-            lane.upload(job.n_tests[part]),
+            n_tests,
             plan.chunks,
             plan.columns,
             data.segments,
         )
-        covers = resident.covers(lane, job.itemsets[part])
+        covers = resident.covers(lane, job.itemsets[part], itemsets)
         self._ranked = ranked = data, covers, lane.allocate(4 * plan.parents * (data.words + 1))
         lane.launch("rank_rows", (plan.parents, 1, 1), *ranked, parents, shared=4 * 256)
-        listed = lane.upload(job.tests[part]), job.tests.shape[1]
+        listed = tests, job.tests.shape[1]
         lane.launch("gather_rows", (plan.chunks, plan.parents, 1), *ranked, *listed, parents)
         _, sizes, _, _, n_a, n_b = job.shape
-        cells = lane.zeros(resident.planner.cell_bytes * plan.parents * sizes * 4 * n_a * n_b)
-        keys = lane.zeros(8 * plan.parents * sizes * (plan.columns if self._key_for_each else 1))
-        self.scores = Scores(cells, keys, sizes, n_a, n_b, resident.planner.min_leaf)
+        key_bytes = 8 * plan.parents * sizes * (plan.columns if self._key_for_each else 1)
+        cell_bytes = resident.planner.cell_bytes * plan.parents * sizes * 4 * n_a * n_b
+        keys, shape = lane.zeros(key_bytes + cell_bytes), (sizes, n_a, n_b)
+        min_leaf = resident.planner.min_leaf
+        self.scores = Scores(keys.after(key_bytes), keys, *shape, min_leaf, NO_CHILDREN)
 
     def reserve(self, rows: int) -> Buffer:
         """Room for that many rows of each parent."""

@@ -173,6 +173,9 @@ class CupyStream:
     def clear(self, address: int, nbytes: int) -> None:
         runtime.memsetAsync(address, 0, nbytes, self._stream.ptr)
 
+    def load(self, kernel: str) -> None:
+        self._driver.kernel(self._number, kernel)
+
     def launch(
         self, kernel: str, grid: Grid, threads: int, shared: int, arguments: tuple[Any, ...]
     ) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from contextvars import copy_context
+from functools import partial
 from typing import TypeVar
 
 from gpuodt.backends import compiling
@@ -23,6 +24,9 @@ T = TypeVar("T")
 # What the extras cuda12 and cuda13 bring, by name, so that it works however gpuodt was installed.
 INSTALL_LINE = 'pip install cupy-cuda{0}x "cuda-toolkit[nvrtc,cudart]=={0}.*"'
 WAY_OUT = 'Run `gpuodt doctor` to see what is missing, or pass backend="cpu".'
+# The ways to count, by the word for each in the kernels' names.
+COUNTING = {"mma": "one-bit MMA", "int8": "int8 MMA", None: "__popc"}
+_CHOICES = {"one-bit": "mma", "int8": "int8", "popc": None}  # of GPUODT_CUDA_KERNELS
 _POLL_SECONDS = 0.02
 
 
@@ -33,7 +37,7 @@ class NoGpu(BackendError):
 class Device:
     def __init__(self, driver: Driver, card: Card) -> None:
         self.card = card
-        self.mma = False  # whether the one-bit MMA exists here, and has passed its check
+        self.mma: str | None = None  # the one of `COUNTING` that is used, having passed its check
         self.suspect = False  # a fault may have ruined the context
         self._leaves_agree: bool | None = None
         self._driver = driver
@@ -52,6 +56,12 @@ class Device:
                 f"GPU {self.card.number} ({self.card.name}) rounds the leaf functions otherwise "
                 'than NumPy does, so its proofs would not hold. Pass backend="cpu".'
             )
+
+    def load(self, kernel: str) -> None:
+        try:
+            self.run(lambda lane: lane.stream.load(kernel))
+        except MemoryError as error:
+            raise _no_memory(self.card.number) from error
 
     def run(self, work: Callable[[Lane], T], urgent: bool = False) -> T:
         """Call `work` with a lane of its own. However it ends, nothing is left running there.
@@ -120,6 +130,11 @@ class Runtime:
         except ValueError:
             return False
 
+    @property
+    def is_warm(self) -> bool:
+        """Whether this process has opened a card already."""
+        return bool(self._devices)
+
     def load(self) -> Driver:
         from gpuodt.backends.cuda.cupy_driver import CupyDriver
 
@@ -180,16 +195,21 @@ class Runtime:
         if device is not None and not device.suspect:
             return device
         try:
-            device = self._devices[number] = _probe(driver, number)
+            device = Device(driver, driver.card(number))
+            mma = _choose_mma(device.card)
+            device.run(self_check.probe)
+            if mma and device.run(partial(self_check.mma_agrees, mma)):
+                device.mma = mma
         except MemoryError as error:
             raise _no_memory(number) from error
         except BackendError:
             raise
         except RuntimeError as error:
             raise BackendError(f"GPU {number} cannot run a kernel: {error}. {WAY_OUT}") from error
-        if _has_mma(device.card) and not device.mma:
+        self._devices[number] = device
+        if device.mma != mma:
             warnings.warn(
-                f"The one-bit MMA of GPU {number} ({device.card.name}) failed its check "
+                f"The {COUNTING[mma]} of GPU {number} ({device.card.name}) failed its check "
                 "against __popc. Counting with __popc instead, which is exact but slower.",
                 RuntimeWarning,
                 stacklevel=2,
@@ -217,15 +237,23 @@ def _hidden_by() -> str:
     return "" if visible is None else f", and CUDA_VISIBLE_DEVICES is {visible!r}"
 
 
-def _has_mma(card: Card) -> bool:
-    return 80 <= card.capability <= 90
+def mmas_of(card: Card) -> list[str | None]:
+    """Those that it has in hardware, the fastest first. None is __popc."""
+    spans = {"mma": range(80, 91), "int8": range(80, card.capability + 1)}
+    return [*(mma for mma, span in spans.items() if card.capability in span), None]
 
 
-def _probe(driver: Driver, number: int) -> Device:
-    device = Device(driver, driver.card(number))
-    device.run(self_check.probe)
-    device.mma = _has_mma(device.card) and device.run(self_check.mma_agrees)
-    return device
+def _choose_mma(card: Card) -> str | None:
+    usable = mmas_of(card)
+    if not (asked := os.environ.get("GPUODT_CUDA_KERNELS")):
+        return usable[0]
+    choices = [name for name, mma in _CHOICES.items() if mma in usable]
+    if asked not in choices:
+        raise BackendError(
+            f"GPUODT_CUDA_KERNELS is {asked!r}, but GPU {card.number} ({card.name}) takes only "
+            f"{', '.join(choices)}."
+        )
+    return _CHOICES[asked]
 
 
 def _refuse_fork(process: int | None) -> None:

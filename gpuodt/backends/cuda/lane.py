@@ -32,6 +32,7 @@ class Lane:
         with stream.activate():
             self._staging = stream.pinned(STAGING_BYTES)
         self._staged = 0  # the bytes of `_staging` that queued uploads may still read
+        self._is_idle = True  # nothing has been queued since the last wait
         self._held: list[Buffer] = []
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -44,6 +45,7 @@ class Lane:
         return buffer
 
     def clear(self, buffer: Buffer, nbytes: int) -> None:
+        self._is_idle = False
         self.stream.clear(buffer.address, nbytes)
 
     def upload(self, array: NDArray[Any], dtype: type = np.int32) -> Buffer:
@@ -55,21 +57,35 @@ class Lane:
                 self.synchronize()
             staged = self._staging[self._staged : self._staged + len(piece)]
             staged[:] = piece
+            self._is_idle = False
             self.stream.copy_in(buffer.address + at, staged)
             self._staged += len(piece)
         return buffer
 
-    def download(self, buffer: Buffer, out: NDArray[Any]) -> None:
-        """Wait for the stream, and fill `out`."""
-        if not out.flags.c_contiguous:
+    def upload_all(self, *arrays: NDArray[Any]) -> list[Buffer]:
+        """Small arrays as 32-bit integers, in one copy."""
+        whole, starts = self.upload(np.concatenate(arrays, axis=None)), [0]
+        for array in arrays[:-1]:
+            starts.append(starts[-1] + 4 * array.size)
+        return list(map(whole.after, starts))
+
+    def download(self, buffer: Buffer, *outs: NDArray[Any]) -> None:
+        """Wait for the stream, and fill arrays that lie one after another in the buffer."""
+        if not all(out.flags.c_contiguous for out in outs):
             raise ValueError("A download needs a contiguous array.")
-        target = out.reshape(-1).view(np.uint8)
-        for at in range(0, len(target), len(self._staging)):
-            piece = target[at : at + len(self._staging)]
-            # The stream is ordered, so queued uploads have read the buffer before this writes it.
-            self.stream.copy_out(self._staging[: len(piece)], buffer.address + at)
-            self.synchronize()
-            piece[:] = self._staging[: len(piece)]
+        left, staged = sum(out.nbytes for out in outs), self._staging[:0]
+        for out in outs:
+            target = out.reshape(-1).view(np.uint8)
+            while len(target):
+                if not len(staged):
+                    # The stream is ordered, so queued uploads read these bytes before this writes.
+                    staged, self._is_idle = self._staging[:left], False
+                    self.stream.copy_out(staged, buffer.address)
+                    self.synchronize()
+                    buffer, left = buffer.after(len(staged)), left - len(staged)
+                count = min(len(target), len(staged))
+                target[:count] = staged[:count]
+                target, staged = target[count:], staged[count:]
 
     def launch(self, kernel: str, grid: Grid, *arguments: Any, shared: int = 0) -> None:
         # CuPy would run an empty grid as one block.
@@ -78,11 +94,13 @@ class Lane:
         if shared > self.card.shared_bytes:
             raise ValueError(f"{kernel} asks for {shared} bytes of shared memory.")
         encoded = encode(kernel, arguments, self.card.number)
+        self._is_idle = False
         self.stream.launch(kernel, grid, KERNELS[kernel].threads, shared, encoded)
 
     def synchronize(self) -> None:
-        self.stream.synchronize()
-        self._staged = 0
+        if not self._is_idle:
+            self.stream.synchronize()
+        self._staged, self._is_idle = 0, True
 
     def drain(self) -> None:
         """Wait until nothing runs, then let go of the buffers."""

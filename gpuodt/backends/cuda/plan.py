@@ -11,14 +11,14 @@ import numpy as np
 
 from gpuodt.backends.cuda.lane import MAX_GRID_YZ, ceil_div
 from gpuodt.backends.cuda.seam import Card
-from gpuodt.backends.protocol import Sweep
+from gpuodt.backends.protocol import Blocks, Sweep
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
 from gpuodt.objectives.sums import ROWS, Sums
 
 # Cautious costs on one multiprocessor, from instruction counts. They only size the work.
 _CLOCK_HERTZ = 1.4e9
-_COUNT_CLOCKS = {True: 1 / 16, False: 0.6}  # per count and chunk of 256 rows: by MMA, by __popc
+_COUNT_CLOCKS = {"mma": 1 / 16, "int8": 1 / 4, None: 0.6}  # per count and chunk of 256 rows
 _SELECT_CLOCKS = {True: 0.5, False: 1.0}  # per count and channel: signed, by class
 _READ_CLOCKS = 1.0  # per word of the data
 
@@ -30,6 +30,7 @@ _FAST_FP64 = (60, 70, 80, 90, 100)
 _SLOW_FP64_FACTOR = 24
 _TRIPLE_SHARE = 1 / 8  # of a parent's rows, if each test passes half; none passes more
 
+TREE_FIELDS = 12  # of an answer of `trees.cu`
 _WARPS_TO_FILL = 64  # per multiprocessor: four rounds of the counting kernel
 
 
@@ -51,7 +52,7 @@ class Plan(NamedTuple):
     parents: int
     n: int  # the most positions that one of them has
     chunks: int  # no compacted cover is longer
-    mma: bool
+    mma: str | None  # as `Device.mma`
     fused: bool
     pairs: int  # the ranks that the sweep needs
     band_rows: int  # less than `pairs` if they are tiled; the batch is then a single parent
@@ -94,7 +95,9 @@ class Planner:
     _fewest_rows = 32  # of a launch
     _longest_slice = 8192  # chunks; a warp walks its slice alone, so this bounds a launch's time
 
-    def __init__(self, data: Bitsets, min_leaf: int, card: Card, mma: bool, tuning: Tuning) -> None:
+    def __init__(
+        self, data: Bitsets, min_leaf: int, card: Card, mma: str | None, tuning: Tuning
+    ) -> None:
         self.signed = data.n_classes <= 2 and min_leaf == 1
         self.min_leaf = min_leaf if min_leaf > 1 else 0  # as the kernels take it
         self.channels = 1 if self.signed else data.n_classes
@@ -108,7 +111,7 @@ class Planner:
 
     def row_seconds(self, n: int, n_rows: int) -> float:
         """The estimated time to count one row of a parent and select from it."""
-        count = self._chunks(n_rows) * _COUNT_CLOCKS[self._uses_mma(n_rows)]
+        count = self._chunks(n_rows) * _COUNT_CLOCKS[self._mma_for(n_rows)]
         return self._seconds((n + 7) * (count + self.channels * _SELECT_CLOCKS[self.signed]))
 
     def read_seconds(self, n_columns: int) -> float:
@@ -142,6 +145,8 @@ class Planner:
         row_bytes = self.cell_bytes * self.channels * columns
         fixed = self._gather_bytes(n, chunks) + n * row_bytes + self._answer_bytes(job, n, columns)
         fixed += 4 * (job.tests.shape[1] + job.itemsets.shape[1]) + 52
+        if isinstance(job, Blocks):  # its trees, and the best sides of each top test
+            fixed += 8 * job.n_sizes * (TREE_FIELDS + 2 * job.shape[-1])
         whole = fixed + (pairs + own) * row_bytes
         if whole > budget and len(parents) > 1:
             return self.batch(job, parents[:1], budget)
@@ -156,7 +161,7 @@ class Planner:
         own = min(own * len(roots), max(n, spare - band - heads))
         own = min(own, self.launch_rows(count, row_seconds))
         nbytes = count * (fixed + (band + heads + own) * row_bytes)
-        mma = self._uses_mma(n_rows)
+        mma = self._mma_for(n_rows)
         return Plan(count, n, chunks, mma, fused, pairs, band, own, row_seconds, nbytes)
 
     def _fuses(self, chunks: int) -> bool:
@@ -169,8 +174,8 @@ class Planner:
         unsigned = n * (columns if job.depth == 4 else 8) * self.signed
         return 4 * (math.prod(job.shape[1:]) + unsigned)
 
-    def _uses_mma(self, n_rows: int) -> bool:
-        return self._mma and n_rows > self.tuning.popc_rows
+    def _mma_for(self, n_rows: int) -> str | None:
+        return self._mma if n_rows > self.tuning.popc_rows else None
 
     def _chunks(self, n_rows: int) -> int:
         # A cover has no more stored rows than rows, and each segment can end in a part chunk.
@@ -191,7 +196,7 @@ class SumsPlanner(Planner):
     def __init__(
         self, data: Bitsets, sums: Sums, min_leaf: int, card: Card, tuning: Tuning
     ) -> None:
-        super().__init__(data, min_leaf, card, False, tuning)
+        super().__init__(data, min_leaf, card, None, tuning)
         self.first_channel = ROWS if self.min_leaf else sums.first_input
         self.signed, self.channels = False, sums.channels - self.first_channel
         self.survey_channels = sums.channels

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import product
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -29,8 +30,14 @@ class Batch(Protocol):
     def nbytes(self) -> int: ...
 
 
+class OnDevice(Protocol):
+    @property
+    def device(self) -> Device: ...
+
+
 B = TypeVar("B", bound=Batch)
 T = TypeVar("T")
+R = TypeVar("R", bound=OnDevice)
 
 
 def size_text(nbytes: int) -> str:
@@ -59,28 +66,33 @@ def move_in(device: Device, upload: Callable[[Lane], T], needed: int, what: str)
         ) from None
 
 
-class Replicas(Generic[T]):
+class Replicas(Generic[R]):
     """A copy of the data on each device. A sweep goes to whichever has a stream free."""
 
-    def __init__(self, copies: list[T]) -> None:
+    def __init__(self, copies: list[R]) -> None:
         self._copies, self.streams = copies, SWEEPS_PER_DEVICE * len(copies)
         self._slots: queue.SimpleQueue[int] = queue.SimpleQueue()
         for slot in range(self.streams):
             self._slots.put(slot % len(copies))
 
-    def __getitem__(self, index: int) -> T:
+    def __getitem__(self, index: int) -> R:
         if not (copies := self._copies):
             raise BackendError("This cuda back end has been closed.")
         return copies[index]
 
     @contextmanager
-    def for_sweep(self, stop: Stop) -> Iterator[T]:
+    def for_sweep(self, stop: Stop) -> Iterator[R]:
         slot = self._slots.get()
         try:
             with compiling.heeding(stop.check):
                 yield self[slot]
         finally:
             self._slots.put(slot)
+
+    def load(self, kernels: list[str], stop: Stop) -> None:
+        for copy, kernel in product(self._copies, kernels):
+            stop.check()
+            copy.device.load(kernel)
 
     def close(self) -> None:
         """Memory goes back to CuPy's pool, once the calls that still use it have returned."""
@@ -123,12 +135,12 @@ class Resident:
                     'some, lower max_thresholds or pass backend="cpu".'
                 )
 
-    def covers(self, lane: Lane, itemsets: NDArray[np.int32]) -> Buffer:
-        """[itemsets, words] on the device."""
+    def covers(self, lane: Lane, itemsets: NDArray[np.int32], sent: Buffer | None = None) -> Buffer:
+        """[itemsets, words] on the device. `sent` holds the itemsets, if they are there already."""
         count, literals = itemsets.shape
-        covers = lane.allocate(8 * count * self.data.words)
+        covers, sent = lane.allocate(8 * count * self.data.words), sent or lane.upload(itemsets)
         grid = blocks("make_covers", count * self.data.words), 1, 1
-        lane.launch("make_covers", grid, self.data, lane.upload(itemsets), literals, count, covers)
+        lane.launch("make_covers", grid, self.data, sent, literals, count, covers)
         return covers
 
     def add_up(
@@ -139,7 +151,7 @@ class Resident:
 
     def _upload(self, data: Bitsets, lane: Lane) -> Data:
         self._upload_channels(lane, data)
-        segments = map(lane.upload, (data.segment_start, data.segment_class, data.segment_weight))
+        segments = lane.upload_all(data.segment_start, data.segment_class, data.segment_weight)
         shape = data.n_words, len(data.segment_class), data.n_classes
         return Data(lane.upload(data.columns, np.uint64), *segments, *shape)
 
@@ -161,4 +173,4 @@ def _channels(
     channel, weight = channel[order], weight[order]
     following = np.append(np.where(channel[1:] == channel[:-1], weight[1:], 1), 1)
     steps = np.stack([order, weight // following], axis=1)
-    return Channels(lane.upload(steps), lane.upload(channel.searchsorted(range(size + 1))), size)
+    return Channels(*lane.upload_all(steps, channel.searchsorted(range(size + 1))), size)

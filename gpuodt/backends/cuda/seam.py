@@ -7,7 +7,6 @@ raises `RuntimeError`. Only a `Stream` opens a context, and only on its own devi
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,13 +28,15 @@ class Card(NamedTuple):
     memory_bytes: int
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(NamedTuple):
     """Device memory, which stays allocated as long as `owner` lives."""
 
     address: int
     device: int | None
     owner: object
+
+    def after(self, nbytes: int) -> Buffer:
+        return Buffer(self.address + nbytes, self.device, self.owner)
 
 
 NULL = Buffer(0, None, None)
@@ -62,6 +63,9 @@ class Stream(Protocol):
     def copy_out(self, target: NDArray[np.uint8], address: int) -> None: ...
 
     def clear(self, address: int, nbytes: int) -> None: ...
+
+    def load(self, kernel: str) -> None:
+        """Compile a kernel now, and not at its first launch."""
 
     def launch(
         self, kernel: str, grid: Grid, threads: int, shared: int, arguments: tuple[Any, ...]

@@ -18,14 +18,14 @@ def probe(lane: Lane) -> None:
         raise RuntimeError("a test kernel gave a wrong answer")
 
 
-def mma_agrees(lane: Lane) -> bool:
-    """Whether MMA and __popc count random bits alike, in every register of a warp's block."""
+def mma_agrees(mma: str, lane: Lane) -> bool:
+    """Whether an MMA and __popc count random bits alike, in every register of a warp's block."""
     chunks, n, n_rows = 2, 64, 32
     bits = np.random.default_rng(0).integers(2**64, size=(chunks, n, 4), dtype=np.uint64)
     spans, steps, start = (lane.upload(np.array(two)) for two in ([0, 4 * chunks], [0, 1], [0, 1]))
     parents = Parents(lane.upload(bits, np.uint64), spans, lane.upload(np.array([n])), chunks, n, 1)
     counts = np.empty((2, n * n_rows), np.int32)
-    for kernel, out in zip(("count_popc", "count_mma"), counts, strict=True):
+    for kernel, out in zip(("count_popc", f"count_{mma}"), counts, strict=True):
         table = Table(lane.zeros(out.nbytes), 0, n_rows, n, 1)
         rows = Rows(1, 0, 0, n_rows)
         lane.launch(kernel, (1, 1, 1), parents, Channels(steps, start, 1), rows, chunks, table)
@@ -38,10 +38,11 @@ def leaves_agree(lane: Lane) -> bool:
     rng, n = np.random.default_rng(0), 512
     first, others = rng.integers(2**50, 2**51, n), rng.integers(-(2**51), 2**51, (3, n))
     first[0] = others[:, 0] = 0
+    exposure = np.abs(others[0]) >> rng.integers(3, size=n)
     cases = {
         leaves.LEAST_SUM: (1.0, others),
         leaves.SQUARED: (64.0, np.vstack([first, others])),
-        leaves.POISSON: (64.0, np.vstack([first, np.abs(others[0]) >> rng.integers(3, size=n)])),
+        leaves.POISSON: (16.0, np.vstack([first, exposure, np.abs(others[1]) >> 2])),
     }
     found = np.empty(n, np.int64)
     for kind, (unit, sums) in cases.items():

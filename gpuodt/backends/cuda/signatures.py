@@ -5,22 +5,25 @@ CuPy checks none of them, so every launch is encoded against these.
 
 from __future__ import annotations
 
-import operator
 import re
+import struct
 from collections import UserDict, namedtuple
+from collections.abc import Iterator
 from functools import cache, cached_property
+from operator import index
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuodt.backends.cuda import sources
-from gpuodt.backends.cuda.seam import Buffer
+from gpuodt.backends.cuda.seam import NULL, Buffer
 from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED
 
 LEAF_NAMES = {LEAST_SUM: "least", SQUARED: "squared", POISSON: "poisson"}
 
 _KERNEL = r"\bKERNEL\((\w+).*?\)\s+(\w+)\((.*?)\)"
-_SCALARS = {"*": "u8", "int": "i4", "i64": "i8", "double": "f8"}
+_SCALARS: dict[str, Any] = {"*": np.uint64, "int": np.int32, "i64": np.int64, "double": np.float64}
+_FORMATS = {"*": "Q", "int": "i", "i64": "q", "double": "d"}
 
 
 class Signature(NamedTuple):
@@ -56,10 +59,10 @@ KERNELS = _Kernels()
 
 
 @cache
-def _fields(struct: str) -> dict[str, str]:
+def _fields(name: str) -> dict[str, str]:
     """They come before its first method."""
     code = "".join(sources.declarations().values())
-    (listed,) = re.findall(rf"struct {struct} \{{(.*?)(?:DEVICE|\}})", code, re.S)
+    (listed,) = re.findall(rf"struct {name} \{{(.*?)(?:DEVICE|\}})", code, re.S)
     return _declared(listed, ";")
 
 
@@ -85,6 +88,13 @@ Groups: Any = _struct("Groups")
 Axes: Any = _struct("Axes")
 Cells: Any = _struct("Cells")
 Pricing: Any = _struct("Pricing")
+Costs: Any = _struct("Costs")
+Children: Any = _struct("Children")
+Shared: Any = _struct("Shared")
+Refinement: Any = _struct("Refinement")
+Round: Any = _struct("Round")
+
+NO_CHILDREN = namedtuple("NO_CHILDREN", "stumps triples first")(NULL, 0, 0)
 
 
 @cache
@@ -96,26 +106,66 @@ def layout(kind: str) -> np.dtype[Any]:
 
 
 def encode(kernel: str, arguments: tuple[Any, ...], device: int) -> tuple[Any, ...]:
-    """NumPy scalars, and structs as arrays of one element, which CuPy passes by value."""
-    encoded = []
+    """NumPy scalars, and structs as arrays of one element, which CuPy passes by value.
+
+    The element is opaque, since CuPy asks for an array's interface, and NumPy would list its fields
+    there in Python at every launch.
+    """
+    encoded: list[Any] = []
     for kind, argument in zip(KERNELS[kernel].parameters, arguments, strict=True):
-        value = np.array([_plain(kind, argument, device)], layout(kind))
-        encoded.append(value[0] if kind in _SCALARS else value)
+        if kind == "*":
+            encoded.append(np.uint64(_address(argument, device)))
+        elif kind in _SCALARS:
+            # NumPy refuses a Python int that is out of range.
+            encoded.append(_SCALARS[kind](argument if kind == "double" else index(argument)))
+        else:
+            packer, opaque = _packer(kind)
+            encoded.append(np.frombuffer(packer.pack(*_flatten(kind, argument, device)), opaque))
     return tuple(encoded)
 
 
-def _plain(kind: str, value: Any, device: int) -> Any:
-    if kind in ("int", "i64"):
-        return operator.index(value)  # NumPy refuses a Python int that is out of range
-    if kind == "double":
-        return float(value)
-    if kind == "*":
-        if not isinstance(value, Buffer):
-            raise TypeError(f"A kernel takes a Buffer where it was given {value!r}.")
-        if value.device not in (device, None):
-            raise ValueError(f"A kernel on device {device} was given memory of {value.device}.")
-        return value.address
-    if getattr(value, "_fields", None) != layout(kind).names:
+def _address(buffer: Any, device: int) -> int:
+    if not isinstance(buffer, Buffer):
+        raise TypeError(f"A kernel takes a Buffer where it was given {buffer!r}.")
+    if buffer.device != device and buffer.device is not None:
+        raise ValueError(f"A kernel on device {device} was given memory of {buffer.device}.")
+    return buffer.address
+
+
+def _flatten(kind: str, value: Any, device: int) -> list[Any]:
+    """A struct's numbers and addresses, with those of the structs within it."""
+    names, nested = _shape(kind)
+    if getattr(value, "_fields", None) != names:
         raise TypeError(f"A kernel takes a {kind} where it was given {value!r}.")
-    kinds = _fields(kind).values()
-    return tuple(_plain(field, item, device) for field, item in zip(kinds, value, strict=True))
+    flat = list(value)
+    for at, field in nested:
+        if field == "*":
+            flat[at] = _address(flat[at], device)
+        else:
+            flat[at : at + 1] = _flatten(field, flat[at], device)
+    return flat
+
+
+@cache
+def _shape(kind: str) -> tuple[tuple[str, ...], list[tuple[int, str]]]:
+    """The names of the fields, and those that are no numbers, from the last."""
+    fields = _fields(kind)
+    kinds = reversed(list(enumerate(fields.values())))
+    return tuple(fields), [(at, each) for at, each in kinds if each == "*" or each not in _SCALARS]
+
+
+@cache
+def _packer(kind: str) -> tuple[struct.Struct, np.dtype[np.void]]:
+    text, size = "=", layout(kind).itemsize
+    for offset, scalar in _scalars(kind, 0):
+        text += f"{offset - struct.calcsize(text)}x{_FORMATS[scalar]}"
+    return struct.Struct(f"{text}{size - struct.calcsize(text)}x"), np.dtype((np.void, size))
+
+
+def _scalars(kind: str, offset: int) -> Iterator[tuple[int, str]]:
+    if kind in _SCALARS:
+        yield offset, kind
+        return
+    places: Any = layout(kind).fields
+    for name, field in _fields(kind).items():
+        yield from _scalars(field, offset + places[name][1])

@@ -35,18 +35,22 @@ def survey(resident: Resident, itemsets: NDArray[np.int32], columns: int) -> Sur
     def work(batch: _Batch, lane: Lane) -> None:
         part = slice(done, done + batch.covers)
         covers = data, resident.covers(lane, itemsets[part]), batch.covers, columns
-        found = lane.zeros(4 * batch.covers * columns * data.classes)
-        hashes = lane.zeros(8 * batch.covers * columns)
+        cells = batch.covers * columns
+        hashes = lane.zeros(cells * (4 * data.classes + 9))
+        rows = hashes.after(8 * cells)
+        marks = rows.after(4 * cells * data.classes)
         slices = ceil_div(data.words, tuning.slice_words)
-        grid = blocks("count_columns", 32 * batch.covers * columns), slices, 1
-        lane.launch("count_columns", grid, *covers, tuning.slice_words, found, hashes)
-        found = resident.add_up(lane, *covers[1:], found)
+        grid = blocks("count_columns", 32 * cells), slices, 1
+        lane.launch("count_columns", grid, *covers, tuning.slice_words, rows, hashes)
+        found = resident.add_up(lane, *covers[1:], rows)
         if columns > 1:
-            marks = lane.allocate(distinct[part].size)
             grid = blocks("mark_distinct", 32 * distinct[part].size), 1, 1
             lane.launch("mark_distinct", grid, *covers, hashes, marks)
+        if found is rows:
+            lane.download(rows, counts[part], distinct[part])
+        else:
+            lane.download(found, counts[part])
             lane.download(marks, distinct[part])
-        lane.download(found, counts[part])
 
     while done < len(itemsets):
         done += resident.run(plan, work, urgent=True).covers

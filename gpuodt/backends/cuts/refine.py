@@ -1,4 +1,4 @@
-"""Depth-2 subtrees by rounds of probes, for back ends that take thousands of probes at once.
+"""Depth-2 subtrees by rounds of probes, in NumPy. The compiled back ends do the same.
 
 A *probe* is a cut of a cover, answered with the best stump on either side of it. An *interval* is
 the cuts between two probes. Its "yes" sides all hold that of the probe below, and its "no" sides

@@ -71,7 +71,7 @@ def test_kernels_compile_cleanly_with_the_declared_parameters(capability):
     assert found == {
         name: [layout(kind).itemsize for kind in signature.parameters]
         for name, signature in KERNELS.items()
-        if "mma" not in name or capability in (80, 90)
+        if ("mma" not in name or capability in (80, 90)) and ("int8" not in name or capability > 75)
     }
 
 
@@ -99,18 +99,18 @@ def nvdisasm():
     return shutil.which("nvdisasm", path=os.pathsep.join([*folders, os.environ["PATH"]]))
 
 
-@pytest.mark.parametrize("capability", [90, *others(80)])
+@pytest.mark.parametrize("capability", [90, *others(80, 120)])
 @pytest.mark.parametrize("file", ["count.cu", "fused.cu"])
-def test_sass_holds_the_one_bit_mma(file, capability, tmp_path):
+def test_sass_holds_each_kernels_own_mma(file, capability, tmp_path):
     (tmp_path / "kernels.cubin").write_bytes(compiled(file, capability).cubin)
     if nvdisasm() is None:
         unavailable("reading SASS needs nvdisasm: pip install nvidia-cuda-nvdisasm")
     sass = subprocess.check_output([nvdisasm(), "-c", tmp_path / "kernels.cubin"], text=True)
     _, *parts = re.split(r"^\.text\.(\w+):$", sass, flags=re.M)
-    found = {
-        name: "BMMA.168256.AND.POPC" in code for name, code in zip(*[iter(parts)] * 2, strict=True)
-    }
-    assert found == {name: "mma" in name for name in KERNELS if KERNELS[name].file == file}
+    assert len(parts) >= 4
+    for name, code in zip(*[iter(parts)] * 2, strict=True):
+        assert ("BMMA.168256.AND.POPC" in code) == ("mma" in name)
+        assert ("IMMA.16832.U8.U8" in code) == ("int8" in name)
 
 
 def test_every_source_is_compiled():

@@ -87,20 +87,43 @@ def test_bad_device_numbers(gpu, numbers):
         CudaBackend(DATA, 1, numbers)
 
 
-@pytest.mark.parametrize(("capability", "mma"), [(75, False), (80, True), (89, True), (120, False)])
-def test_the_card_chooses_the_kernel(capability, mma):
+@pytest.mark.parametrize(
+    ("capability", "asked", "words", "kernel"),
+    [
+        (75, "", "__popc", "popc"),
+        (80, "", "one-bit MMA", "mma"),
+        (89, "", "one-bit MMA", "mma"),
+        (100, "", "int8 MMA", "int8"),
+        (120, "popc", "__popc", "popc"),
+        (80, "int8", "int8 MMA", "int8"),
+    ],
+)
+def test_the_card_chooses_the_kernel(capability, asked, words, kernel, monkeypatch):
+    monkeypatch.setenv("GPUODT_CUDA_KERNELS", asked)
     with emulated(capability=capability) as driver:
         backend = CudaBackend(DATA, 1)
         check_sweep(backend)
-    assert ("MMA" in backend.kernels) == ("fused_mma_signed" in driver.gpus[0].launches) == mma
+    assert backend.kernels == f"{words} on emulated sm_{capability}"
+    assert [name for name in driver.gpus[0].launches if "fused" in name] == [
+        f"fused_{kernel}_signed"
+    ]
 
 
-def test_a_wrong_mma_falls_back_with_one_warning(gpu):
-    gpu.faulty_mma = True
-    with pytest.warns(RuntimeWarning, match="__popc") as caught:
-        backends = [CudaBackend(DATA, 1), CudaBackend(DATA, 1)]
-    assert len(caught) == 1
-    check_sweep(backends[1])
+@pytest.mark.parametrize(("capability", "asked"), [(75, "int8"), (120, "one-bit"), (90, "fast")])
+def test_kernels_that_a_card_lacks_are_refused(capability, asked, monkeypatch):
+    monkeypatch.setenv("GPUODT_CUDA_KERNELS", asked)
+    with emulated(capability=capability), pytest.raises(BackendError, match=r"takes only .*popc"):
+        CudaBackend(DATA, 1)
+
+
+@pytest.mark.parametrize(("capability", "words"), [(90, "one-bit MMA"), (120, "int8 MMA")])
+def test_a_wrong_mma_falls_back_with_one_warning(capability, words):
+    with emulated(capability=capability) as driver:
+        driver.gpus[0].faulty_mma = True
+        with pytest.warns(RuntimeWarning, match=f"{words} of GPU 0 .* __popc") as caught:
+            backends = [CudaBackend(DATA, 1), CudaBackend(DATA, 1)]
+        assert len(caught) == 1
+        check_sweep(backends[1])
 
 
 def test_fits_share_the_probe_and_streams_and_free_their_memory(gpu):
@@ -188,13 +211,13 @@ def test_copies_larger_than_the_pinned_buffer(monkeypatch):
 
 
 def test_few_rows_of_a_long_cover_are_split_to_fill_the_card():
-    planner = Planner(DATA, 1, Card(0, "", 90, 132, 227 << 10, 80 << 30), True, Tuning())
+    planner = Planner(DATA, 1, Card(0, "", 90, 132, 227 << 10, 80 << 30), "mma", Tuning())
     assert planner.slice_chunks(4000, warps=10) <= 16
     assert planner.slice_chunks(4000, warps=100_000) == 4000
 
 
 def test_thousands_of_tests_are_tiled_within_the_budget():
-    planner = Planner(DATA, 1, Card(0, "", 90, 132, 227 << 10, 80 << 30), True, Tuning())
+    planner = Planner(DATA, 1, Card(0, "", 90, 132, 227 << 10, 80 << 30), "mma", Tuning())
     job = replace(JOB, tests=np.zeros((8, 4097), np.int32), n_tests=np.full(8, 4097), last=4097)
     plan = planner.batch(job, range(8), 2 << 30)
     assert plan.parents == 1

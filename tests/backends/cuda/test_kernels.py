@@ -12,6 +12,7 @@ from gpuodt.backends.numpy import NumpyBackend
 from gpuodt.backends.protocol import Stop, Sweep
 from tests import ROOT
 from tests.emulator import build, cuda_for_tests, to_device, unavailable
+from tests.emulator.blocks_cases import BLOCKS_CASES, check_blocks_case
 from tests.emulator.cases import CASES, check_case, check_mma_is_used, check_packing
 from tests.support.problems import bitsets, random_table
 
@@ -29,6 +30,11 @@ def test_the_mma_passes_its_check(cuda):
 @pytest.mark.parametrize("name", CASES)
 def test_variant_equals_the_naive_kernels(cuda, name):
     check_case(name, seed=1)
+
+
+@pytest.mark.parametrize("name", BLOCKS_CASES)
+def test_answers_from_tables_that_stay_on_the_device(cuda, name):
+    check_blocks_case(name)
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,10 @@ class ChildrenBatch(Batch):
 
     def _read(self, job: ChildSweep, result: list[Any], cache: Cache) -> list[Answer]:
         best = self._best
-        for rank, swept in enumerate(result, job.first):
-            no, yes = self._children.settle(rank, swept)
-            if (cost := self._space.prices.cost(no.errors + yes.errors, 0)) < best.upper:
-                best = Entry(best.lower, cost, self._plan(self._tests[rank], no, yes))
+        sides = [self._children.settle(rank, swept) for rank, swept in enumerate(result, job.first)]
+        errors, at = min((no.errors + yes.errors, at) for at, (no, yes) in enumerate(sides))
+        if (cost := self._space.prices.cost(errors, 0)) < best.upper:
+            best = Entry(best.lower, cost, self._plan(self._tests[job.first + at], *sides[at]))
         is_final = job.last == self.n_roots or best.upper <= best.lower
         self._best = best = best._replace(lower=best.upper) if is_final else best
         return [Answer(self._request, best, is_final)]
