@@ -15,6 +15,7 @@ from gpuodt.data.encoding import learn
 from gpuodt.data.features import Feature, Question, informative, pack_answers
 from gpuodt.data.guide import Guide, Target
 from gpuodt.data.labels import Labels, read_labels
+from gpuodt.data.ladder import coarser_tests, columns_of
 from gpuodt.data.ranks import Questions, Ranks, axes_of, rank
 from gpuodt.data.restriction import Fixed
 from gpuodt.data.schema import Condition, Schema
@@ -35,6 +36,7 @@ class Prepared:
     bits: Bitsets
     words: str  # which tests there are, for the scope of the proof
     questions: list[Question | Fixed] | Questions | None  # None if the columns are the tests
+    rungs: tuple[NDArray[np.intp], ...] = ()  # the columns of `bits` on each rung of `ladder`
 
     def condition(self, test: int) -> tuple[Condition, bool]:
         """The condition for the caller's number of a test, and whether it negates the test."""
@@ -116,6 +118,8 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
         ranks = rank(axes, n_rows, guide.classes if len(classes) else None, len(classes) or 1)
         return Prepared(schema, classes, ranks, words, Questions(axes, ranks.first_cut))
     tests, words = select(varied, tallies, wanted)
+    if coarser := coarser_tests(varied, tallies, wanted, len(tests)):
+        tests = sorted(set(tests).union(*coarser))
     features = {feature.number: feature for feature in varied}
     questions: list[Question | Fixed] = [features[test.column].question(test) for test in tests]
     if restriction:
@@ -129,7 +133,8 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
         tests = [question.test for question in questions]
     kinds = restriction and restriction.kinds_of(questions)
     bits = _pack(target, pack_answers(features, tests, n_rows), len(tests), kinds)
-    return Prepared(schema, _classes(target), bits, words, questions)
+    rungs = tuple(columns_of(rung, tests, features, bits) for rung in coarser)
+    return Prepared(schema, _classes(target), bits, words, questions, rungs)
 
 
 def with_bitsets(

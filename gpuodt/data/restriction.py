@@ -83,6 +83,7 @@ class Restriction(NamedTuple):
     # By column: BARRED, or a number from 0. A test stands for its copies only within its kind.
     kinds: NDArray[np.intp]
     root: Root | None = None
+    refines: bool = False  # the search starts on coarser cuts
 
     def among(self, features: list[Feature]) -> list[Feature]:
         """Those that get tests."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import f1_score, matthews_corrcoef
 from sklearn.model_selection import StratifiedKFold
 
@@ -53,6 +54,9 @@ def test_the_reported_gap_is_that_of_the_predictions(loans, kind, tmp_path):
     among = (y == "yes") | (kind is c.DemographicParity)
     model = tree(kind("sex", 0.03, exclude=True)).fit(X, y)
     assert model.result_.constraints[0]["gap"] == pytest.approx(gap(model, X, among))
+    chances = model.predict_proba(X)[:, 1]
+    means = [chances[(X.sex == sex) & among].mean() for sex in "fm"]
+    assert model.result_.constraints[0]["probability_gap"] == pytest.approx(np.ptp(means))
     assert gap(model, X, among) <= 0.03 < gap(tree().fit(X, y), X, among)
     assert model.result_.objective == (model.predict(X) != y).sum()
     assert 0 not in model.tree_.used_columns
@@ -61,6 +65,32 @@ def test_the_reported_gap_is_that_of_the_predictions(loans, kind, tmp_path):
     loaded = gpuodt.load(tmp_path / "model.json")
     assert (loaded.predict(X) == model.predict(X)).all()
     assert loaded.result_.constraints == model.result_.constraints
+
+
+def test_more_cuts_or_more_time_give_no_worse_a_fair_tree():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"sex": rng.choice(["f", "m"], 400), "a": rng.normal(size=400)})
+    X["b"], X["c"] = rng.normal(size=400) + (X.sex == "m"), -X.a
+    y = np.where(X.a + X.b + rng.normal(size=400) > 1, "yes", "no")
+    rule = c.DemographicParity("sex", 0.02)
+    few = tree(rule, max_thresholds=4).fit(X, y).result_
+    whole = tree(rule, max_thresholds=40)
+    whole._clock = clock = FakeClock(1e-3)
+    steps = [step.objective for step in whole.fit(X, y).result_.history]
+    assert few.optimal
+    assert few.objective in steps
+    assert whole.result_.objective < few.objective
+    found = []
+    for share in (0.2, 0.4, 0.6, 0.8):
+        model = tree(rule, max_thresholds=40, time_limit=share * clock.now)
+        model._clock = FakeClock(1e-3)
+        with pytest.warns(ConvergenceWarning):
+            found.append(model.fit(X, y).result_)
+        assert found[-1].lower_bound <= whole.result_.objective
+        assert gap(model, X) <= 0.02
+    objectives = [result.objective for result in found]
+    assert objectives == sorted(objectives, reverse=True)
+    assert objectives[-1] <= few.objective
 
 
 def test_a_minority_label_reaches_the_exports(loans):

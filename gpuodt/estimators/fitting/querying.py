@@ -26,6 +26,7 @@ from gpuodt.methods.queries.subject import Subject
 from gpuodt.search import Interrupted, series
 from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
+from gpuodt.search.recount import rows_by_node
 from gpuodt.search.result import Result, Solution
 from gpuodt.tree import Tree
 
@@ -125,7 +126,20 @@ class QueryTraining(Training):
             tree.outcome = replace(outcome, chosen=np.where(labels < 0, outcome.chosen, labels))
         if named := self.subject.requirements.describe():
             result = replace(result, scope=f"{result.scope}, that meet {named}")
-        return tree, result, attributes
+        return tree, self.with_probability_gaps(tree, result, solution), attributes
+
+    def with_probability_gaps(self, tree: Tree, result: Result, solution: Solution) -> Result:
+        """The result with each fairness constraint's disparity in this tree's probabilities."""
+        if not (groups := self.subject.requirements.groups):
+            return result
+        nodes, lines = solution.nodes, list(result.details["constraints"])
+        members, leaf_of = rows_by_node(self.prepared.bits, nodes), np.empty(self.n_rows, np.intp)
+        for leaf in np.flatnonzero(nodes.test < 0).tolist():
+            leaf_of[members[leaf]] = leaf
+        for number, (of_row, positive) in groups.items():
+            first, second = (tree.shares[leaf_of[of_row == at], positive].mean() for at in (0, 1))
+            lines[number] = lines[number] | {"probability_gap": float(abs(first - second))}
+        return replace(result, details=result.details | {"constraints": lines})
 
 
 def _check_root(requirements: Requirements) -> None:

@@ -17,7 +17,7 @@ from gpuodt.methods.queries.collectors import Best, Found, Staircase
 from gpuodt.methods.queries.conclusion import Answer as Answer
 from gpuodt.methods.queries.conclusion import costed
 from gpuodt.methods.queries.explorer import Explorer, Linear
-from gpuodt.methods.queries.inquiry import Inquiry, Size
+from gpuodt.methods.queries.inquiry import Inquiry, Size, Stage
 from gpuodt.methods.queries.metric_search import GRAIN, MetricSearch, Mistakes
 from gpuodt.methods.queries.plane import Blend, Boxes, Plane
 from gpuodt.methods.queries.refinement import SCORE_NOISE, sharpen_additive, sharpen_metric
@@ -45,7 +45,8 @@ def best_trees(
 
     def by_sum(level: float, inquiry: Inquiry) -> Answer:
         best = Best(inquiry.meter, _grain(inquiry), k, within)
-        inquiry.run(_additive(inquiry, best))
+        inquiry.best, inquiry.collectors = best, [best]
+        inquiry.run(_additive(inquiry, best), partial(_additive, best=best) if k == 1 else None)
         return _answer(inquiry, best.trees, _tolerance(inquiry, best.trees))
 
     def ask(
@@ -142,12 +143,11 @@ def _tolerance(inquiry: Inquiry, trees: list[Found]) -> float:
     return inquiry.rounding + inquiry.rounded.slack(level)
 
 
-def _additive(inquiry: Inquiry, best: Best) -> Callable[[Size], None]:
+def _additive(inquiry: Inquiry, best: Best) -> Stage:
     linear = Linear(None, np.array([term.penalty * term.scale for term in inquiry.rules.terms]))
     whole = Explorer(inquiry, linear, inquiry.size)
     prices = inquiry.base.prices
     floor = prices.as_objective(prices.least)[0]
-    inquiry.best, inquiry.collectors = best, [best]
     inquiry.bound = lambda: max(floor, whole.certified)
     relaxed = False
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gpuodt.methods.queries.meter import Meter
+from gpuodt.methods.queries.places import Indices
 from gpuodt.methods.queries.trees import Trees
 from gpuodt.objectives.leaves import Reals
 from gpuodt.search.plan import Plan
@@ -18,6 +19,10 @@ class Found(NamedTuple):
     value: float
     leaves: int
     plan: Plan
+
+
+class Collector(Protocol):
+    def offer(self, trees: Trees) -> None: ...
 
 
 class Best:
@@ -55,6 +60,22 @@ class Best:
             self.trees.sort(key=lambda tree: tree[:2])
             reach = self.reach
             self.trees = [tree for tree in self.trees[: self.k] if tree.value <= reach]
+
+
+class Relay:
+    """Hands each better tree over some of the tests to a search over all of them."""
+
+    def __init__(self, meter: Meter, columns: Indices, adopt: Callable[[Plan], None]) -> None:
+        """`columns` are the tests' own in that search."""
+        self._best, self._columns, self._adopt = Best(meter, 0.0), columns, adopt
+
+    def offer(self, trees: Trees) -> None:
+        before = self._best.trees[:1]
+        self._best.offer(trees)
+        if self._best.trees != before:
+            codes = np.frombuffer(self._best.trees[0].plan, "<i4").copy()
+            codes[codes > 0] = self._columns[codes[codes > 0] - 1]
+            self._adopt(codes.tobytes())
 
 
 class Staircase:

@@ -57,15 +57,17 @@ class Explorer:
 
         `known` is the value of some feasible tree.
         """
-        cuts: list[tuple[float, Reals]] = []
-        if known < math.inf and not len(self._spans):
+        is_shared = self.coupled and self._linear.row_costs is None
+        cuts, multipliers = self._inquiry.cuts if is_shared else [], self.multipliers
+        if cuts:
+            multipliers, _ = self._next(cuts)
+        elif known < math.inf and not len(self._spans):
             cuts.append((known, np.empty(0)))
-        multipliers = self.multipliers
         for _ in range(_MAX_PRICINGS):
-            with self._inquiry.listing(self._linear.row_costs, multipliers) as listing:
-                if self.coupled and not cuts:
-                    self._cheapest(listing, Size(0, 0), multipliers, cuts)
-                bound = self._cheapest(listing, self._size, multipliers, cuts)
+            listing = self._inquiry.listing(self._linear.row_costs, multipliers)
+            if self.coupled and not cuts:
+                self._cheapest(listing, Size(0, 0), multipliers, cuts)
+            bound = self._cheapest(listing, self._size, multipliers, cuts)
             if bound > self._dual:
                 self._dual, self.multipliers = bound, multipliers
             if not self.coupled or self.certified >= need():
@@ -78,18 +80,16 @@ class Explorer:
         """List until `need` is certified. Without `price` first, that is one listing."""
         if self.certified >= need():
             return
-        with self._inquiry.listing(self._linear.row_costs, self.multipliers) as listing:
-            while self.certified < need():
-                boundless = self._window > self._range or self._dual == -math.inf
-                self._list(
-                    listing, math.inf if boundless else self._dual + self._window, need, keep
-                )
-                self._window *= 4 if listing.work < _LIGHT_WORK else 1.4
+        listing = self._inquiry.listing(self._linear.row_costs, self.multipliers)
+        while self.certified < need():
+            boundless = self._window > self._range or self._dual == -math.inf
+            self._list(listing, math.inf if boundless else self._dual + self._window, need, keep)
+            self._window *= 4 if listing.work < _LIGHT_WORK else 1.4
 
     def relax(self, share: float) -> None:
         """Search without rules for a share of the time: that gives a bound, or the answer."""
-        with self._inquiry.listing(self._linear.row_costs, self.multipliers) as listing:
-            self._searched(listing, self._size, self.multipliers, share)
+        listing = self._inquiry.listing(self._linear.row_costs, self.multipliers)
+        self._searched(listing, self._size, self.multipliers, share)
 
     def _list(self, listing: Listing, level: float, need: Callable[[], float], keep: Keep) -> None:
         prices, worth = listing.pricer.prices, listing.pricer.worth
@@ -144,7 +144,8 @@ class Explorer:
         (nodes, result), interrupted = self._inquiry.search(listing, size, share)
         bound = result.lower_bound - self._conjugate(multipliers) - self._inquiry.slack(listing)
         self.certified = max(self.certified, bound)
-        found = listing.follow(nodes)
+        columns = listing.driver.space.data.column_of(nodes.test)
+        found = listing.follow(np.where(nodes.test < 0, 0, columns), nodes.children, relabel=True)
         for trees in found:
             self._inquiry.offer(trees)
         if interrupted:
@@ -178,6 +179,9 @@ class Explorer:
         if not solved.success:  # any multipliers give a true bound
             return self.multipliers, -math.inf
         multipliers = solved.x[1 : n + 1].clip(least, most) / scale
+        return self._allowed(multipliers), origin - solved.fun * self._range
+
+    def _allowed(self, multipliers: Reals) -> Reals:
+        """The nearest multipliers that give a finite bound."""
         free = np.where(self._limited, np.inf, self._linear.penalties)
-        lowest = np.where(self._signed, -free, self._linear.penalties)
-        return multipliers.clip(lowest, free), origin - solved.fun * self._range
+        return multipliers.clip(np.where(self._signed, -free, self._linear.penalties), free)

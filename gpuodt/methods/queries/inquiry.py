@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +19,10 @@ from gpuodt.data.bitsets import pack_weighted
 from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.binding import bind
-from gpuodt.methods.queries.collectors import Best, Staircase
+from gpuodt.methods.queries.collectors import Best, Collector, Relay
 from gpuodt.methods.queries.listing import Listing, OutOfRoom
 from gpuodt.methods.queries.meter import Meter
-from gpuodt.methods.queries.places import Places, Pricer, Tally
+from gpuodt.methods.queries.places import ByKind, Indices, Places, Pricer, Tally
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import Trees
 from gpuodt.objectives.choices import Clipped
@@ -29,6 +30,7 @@ from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.rounded import Rounded
 from gpuodt.objectives.sums import TICK_BITS
+from gpuodt.search import plan
 from gpuodt.search.batch import block_seconds
 from gpuodt.search.budget import Budget, OutOfTime
 from gpuodt.search.driver import Driver
@@ -42,11 +44,15 @@ from gpuodt.search.solver import new_run, open_driver
 _QUICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.25  # for the stumps, when the time ran out before them
 _COARSEST_GRAIN = 1e-8  # as a share of the lone leaf's errors
+_FEW_KINDS = 16
 
 
 class Size(NamedTuple):
     depth: int
     leaves: int  # 0 for no limit
+
+
+Stage = Callable[[Size], None]
 
 
 class Inquiry:
@@ -60,6 +66,7 @@ class Inquiry:
         stack: ExitStack,
         rounded: Rounded | None = None,
         level: float = math.inf,
+        budget: Budget | None = None,
     ) -> None:
         """`rounded` stands in for the subject's objective, with ticks that suit this `level`."""
         self.subject, self.options, self._stack = subject, options, stack
@@ -72,7 +79,10 @@ class Inquiry:
         self.rounded = rounded or round_for(subject.objective, data, problem)
         self._problem = replace(problem, max_depth=depth, objective=self.rounded.searched)
         self._n_classes = len(subject.labelled.classes) if subject.labelled else None
-        self.budget = budget = stack.enter_context(closing(Budget(options)))
+        if budget is None:
+            budget = stack.enter_context(closing(Budget(options)))
+            budget.standing = self._standing
+        self.budget = budget
         self._driver, _ = stack.enter_context(open_driver(data, self._problem, options, budget))
         self.base = Pricer(self._driver.space, self._n_classes)
         self.rules = bind(subject, self._tally)
@@ -86,21 +96,34 @@ class Inquiry:
         self.rounding = min(share * self.range, max(PRECISION / 8 * level, self.range / 2**50))
         self.rounding += 1e-14 * abs(prices.offset)
 
-        self.collectors: list[Best | Staircase] = []
+        self.collectors: list[Collector] = []
         self.best: Best | None = None  # for the history and the progress line
         self.bound: Callable[[], float] = lambda: -math.inf
         self.status = "optimal"
-        budget.standing = self._standing
+        # The value and the terms' amounts of some trees that were met. They price the next stage.
+        self.cuts: list[tuple[float, Reals]] = []
+        self._priced = stack.enter_context(ExitStack())  # closes the last listing's own back end
+        self._last: tuple[bytes, Listing] | None = None
         self._subtrees, self._backend = 0, self._driver.space.backend
 
-    def run(self, stage: Callable[[Size], None]) -> None:
-        """Answer the query for some shallower trees, and then for all. This sets `status`."""
+    def run(self, stage: Stage, stage_on: Callable[[Inquiry], Stage] | None = None) -> None:
+        """Answer the query for some shallower trees, and then for all. This sets `status`.
+
+        With `stage_on`, which gives the stage for another inquiry, coarser cuts come first.
+        """
         done: list[Size] = []
 
-        def every_stage() -> str:
-            for size in self._stages():
+        def climb(inquiry: Inquiry, stage: Stage) -> None:
+            for size in [inquiry.size] if done else inquiry._stages():
                 stage(size)
                 done.append(size)
+
+        def every_stage() -> str:
+            for columns in self.subject.prepared.rungs if stage_on else ():
+                assert stage_on
+                with self._on_rung(columns) as rung:
+                    climb(rung, stage_on(rung))
+            climb(self, stage)
             return "optimal"
 
         try:
@@ -113,11 +136,12 @@ class Inquiry:
             self.status = "error"
             warnings.warn(f"{error} The best tree so far is kept.", RuntimeWarning, stacklevel=2)
         finally:
-            self._driver.abandon()
+            self._abandon()
         if not done and self.status == "time_limit" and self.size.depth > 1:
             self.budget.time_limit = self.budget.seconds() + _GRACE_SECONDS
             with suppress(OutOfTime, Stopped, OutOfRoom):
                 stage(self._within(1))
+            self._abandon()
 
     def offer(self, trees: Trees) -> None:
         if not len(trees.place):
@@ -128,28 +152,40 @@ class Inquiry:
         if self.best and self.best.value < last:
             self.budget.record(self.best.value, min(self.best.value, self.bound()))
 
-    @contextmanager
-    def listing(self, row_costs: Reals | None, multipliers: Reals) -> Iterator[Listing]:
-        """For an objective with the terms at these prices."""
+    def adopt(self, tree: plan.Plan) -> None:
+        """Offer a tree that was found elsewhere, at what it costs here."""
+        _, found, children = plan.as_arrays(plan.unfold(tree))
+        zero = np.zeros(self.meter.size)
+        listing = Listing(self._driver, self.base, self.meter, zero)
+        for trees in listing.follow(found, children, relabel=False):
+            self.offer(trees)
+
+    def listing(self, row_costs: Reals | None, multipliers: Reals) -> Listing:
+        """For an objective with the terms at these prices. It serves until another is asked for."""
+        key = multipliers.tobytes() + (b"" if row_costs is None else row_costs.tobytes())
+        if self._last and self._last[0] == key and self._last[1].meter is self.meter:
+            return self._last[1]
+        self._last = None
+        self._priced.close()
         terms, problem = self.rules.terms, self._problem
         priced = [
             (u, term) for u, term in zip(multipliers, terms, strict=True) if u and term.signed
         ]
-        with ExitStack() as stack:
-            driver, pricer = self._driver, self.base
-            if row_costs is not None or priced:
-                costs = self._row_costs() if row_costs is None else row_costs.copy()
-                for multiplier, term in priced:
-                    costs[term.label] += multiplier * term.by_row
-                penalty = problem.split_penalty if row_costs is None else 0.0
-                problem = replace(problem, objective=Rewards(-costs.T), split_penalty=penalty)
-                opened = open_driver(self._data, problem, self.options, self.budget)
-                driver, _ = stack.enter_context(opened)
-                stack.callback(self._release, driver)
-                pricer = Pricer(driver.space, self._n_classes)
-            rates = np.zeros(self.meter.size)
-            rates[self.meter.terms] = multipliers * [not term.signed for term in terms]
-            yield Listing(driver, pricer, self.meter, rates / pricer.worth)
+        driver, pricer = self._driver, self.base
+        if row_costs is not None or priced:
+            costs = self._row_costs() if row_costs is None else row_costs.copy()
+            for multiplier, term in priced:
+                costs[term.label] += multiplier * term.by_row
+            penalty = problem.split_penalty if row_costs is None else 0.0
+            problem = replace(problem, objective=Rewards(-costs.T), split_penalty=penalty)
+            opened = open_driver(self._data, problem, self.options, self.budget)
+            driver, _ = self._priced.enter_context(opened)
+            self._priced.callback(self._release, driver)
+            pricer = Pricer(driver.space, self._n_classes, self._by_kind(costs))
+        rates = np.zeros(self.meter.size)
+        rates[self.meter.terms] = multipliers * [not term.signed for term in terms]
+        self._last = key, Listing(driver, pricer, self.meter, rates / pricer.worth)
+        return self._last[1]
 
     def slack(self, listing: Listing) -> float:
         """More than rounding can put between a tree's cost in this listing and its value."""
@@ -185,12 +221,50 @@ class Inquiry:
             details,
         )
 
+    def _abandon(self) -> None:
+        """Stop the kernels."""
+        self._last = None
+        self._priced.close()
+        self._driver.abandon()
+
     def _row_costs(self) -> Reals:
         objective, labelled = self.rounded.objective, self.subject.labelled
         assert labelled
         return (
             objective.regrets().copy() if isinstance(objective, Clipped) else labelled.row_costs()
         )
+
+    def _by_kind(self, costs: Reals) -> ByKind | None:
+        if self._kinds is None:
+            return None
+        tally, kind_of, first = self._kinds
+        if (costs != costs[:, first].take(kind_of, axis=1)).any():
+            return None
+        return ByKind(tally, costs[:, first] - costs[:, first].min(axis=0))
+
+    @cached_property
+    def _kinds(self) -> tuple[Tally, Indices, Indices] | None:
+        """By class and group: a tally, each row's kind, and a row of each. None for many kinds."""
+        assert self.subject.labelled
+        kinds = self.subject.labelled.numbers.astype(np.intp)
+        for groups in self.subject.requirements.groups.values():
+            kinds = np.unique(3 * kinds + groups.of_row, return_inverse=True)[1]
+        _, first, kinds = np.unique(kinds, return_index=True, return_inverse=True)
+        return (self._tally(kinds, len(first)), kinds, first) if len(first) <= _FEW_KINDS else None
+
+    @contextmanager
+    def _on_rung(self, columns: Indices) -> Iterator[Inquiry]:
+        """The same inquiry over some of the tests. Its best trees are offered here."""
+        with ExitStack() as stack:
+            subject, options = self.subject.on_rung(columns), self.options
+            rung = Inquiry(subject, self._problem, options, stack, self.rounded, budget=self.budget)
+            rung.collectors = [Relay(rung.meter, columns, self.adopt)]
+            rung.cuts = self.cuts
+            try:
+                yield rung
+            finally:
+                rung._abandon()
+                self._subtrees += rung._subtrees + rung._driver.executor.subtrees
 
     def _standing(self) -> Standing:
         best = self.best.value if self.best else math.inf

@@ -21,7 +21,6 @@ from gpuodt.methods.queries.trees import Keep, Plans, Trees, codes, ranks
 from gpuodt.objectives.leaves import Reals
 from gpuodt.search import plan
 from gpuodt.search.driver import Driver
-from gpuodt.search.result import Nodes
 
 _PAIRS = 1 << 17  # trees that are put together at a time
 _BRANCHES = 1 << 11
@@ -86,18 +85,24 @@ class Listing:
                     listener.hear(trees)
         self.settled = np.inf
 
-    def follow(self, nodes: Nodes) -> list[Trees]:
-        """A given tree with its cheapest labels, or nothing if it breaks a rule."""
-        columns = self.driver.space.data.column_of(nodes.test)
-        found, cost, measures = np.where(nodes.test < 0, 0, columns), 0.0, np.zeros(self.meter.size)
+    def follow(self, found: Indices, children: Indices, relabel: bool) -> list[Trees]:
+        """The tree with these codes, or nothing if it breaks a rule.
+
+        With `relabel`, its leaves take their cheapest labels.
+        """
+        found, cost, measures = found.copy(), 0.0, np.zeros(self.meter.size)
         level, places = np.zeros(1, np.intp), Places.root()
         while len(level):
-            ends, at = np.flatnonzero(nodes.test[level] < 0), np.flatnonzero(nodes.test[level] >= 0)
-            test = columns[level[at]]
+            ends, at = np.flatnonzero(found[level] <= 0), np.flatnonzero(found[level] > 0)
+            test = found[level[at]]
             if len(self.rules.allowed_splits(places, at, test)[0]) < len(at):
                 return []
             if len(ends):
                 leaves = self.leaves(Cells.own(places, ends), np.full(len(ends), np.inf))
+                if self.rules.free_labels and not relabel:
+                    leaves = leaves.take(
+                        np.flatnonzero(~leaves.label == found[level[ends]][leaves.place])
+                    )
                 leaves = Keep(cheapest=1)(leaves)
                 if len(leaves.place) < len(ends):
                     return []
@@ -106,11 +111,11 @@ class Listing:
             splits = self.meter.at_splits(places, at, test).sum(axis=1)
             cost += len(at) * self.pricer.prices.split + float(self.rates @ splits)
             measures += splits
-            level = nodes.children[level[at]].T.ravel()
+            level = children[level[at]].T.ravel()
             places = Places(Cells.below(places, at, test).paths)
-        plans = np.array([plan.from_arrays(found, nodes.children)], object)
+        plans = np.array([plan.from_arrays(found, children)], object)
         one = np.ones(1, np.intp)
-        n_leaves = one + nodes.n_splits
+        n_leaves = one + len(found) // 2
         return [Trees(one - 1, np.array([cost]), measures[None], n_leaves, -one, plans.__getitem__)]
 
     def leaves(self, cells: Cells, budget: Reals) -> Trees:

@@ -83,10 +83,17 @@ class Tally:
     """Reads the rows of each kind, on a back end whose classes are the kinds."""
 
     def __init__(self, backend: BitsetBackend) -> None:
-        self._backend = backend
+        self.backend = backend
 
     def __call__(self, itemsets: NDArray[np.int32]) -> NDArray[np.int32]:
-        return both_sides(self._backend.survey(itemsets).counts)
+        return both_sides(self.backend.survey(itemsets).counts)
+
+
+class ByKind(NamedTuple):
+    """Real costs that take only a few values, so that popcounts give their sums."""
+
+    tally: Tally
+    regrets: Reals  # [label, kind]: of one row
 
 
 class Sheet(NamedTuple):
@@ -100,8 +107,8 @@ class Sheet(NamedTuple):
 class Pricer:
     """Reads what leaves cost in a `Space`."""
 
-    def __init__(self, space: Space, n_classes: int | None) -> None:
-        self.space, self.prices = space, space.prices
+    def __init__(self, space: Space, n_classes: int | None, by_kind: ByKind | None = None) -> None:
+        self.space, self.prices, self._by_kind = space, space.prices, by_kind
         self.worth = self.prices.unit / self.prices.error  # of a unit of cost, to the user
         loss = space.loss
         sums_up = isinstance(loss, Sums) and loss.leaf.kind == LEAST_SUM
@@ -109,6 +116,11 @@ class Pricer:
         self._labels = slice(n_classes)
 
     def __call__(self, itemsets: NDArray[np.int32]) -> Sheet:
+        if self._by_kind:
+            counts, distinct = self._by_kind.tally.backend.survey(itemsets)
+            by_kind = both_sides(counts, np.float64)
+            ticks = np.rint(self._by_kind.regrets / self.prices.unit)
+            return self.sheet(np.tensordot(ticks, by_kind, 1), by_kind.sum(axis=0), distinct)
         counts, distinct = self.space.backend.survey(itemsets)
         loss = self.space.loss
         if not self.has_labels:

@@ -191,7 +191,8 @@ class Requirements:
         if len(roots) > 1:
             raise ValueError("A tree has one root, so give one FixedRoot.")
         kinds = np.where(barred, BARRED, named * np.arange(1, len(named) + 1))
-        return Restriction(kinds, roots[0] if roots else None)
+        means = [each for each in self._of(c.ColumnCosts) if each.max_mean is not None]
+        return Restriction(kinds, roots[0] if roots else None, bool(self._of(c.Fairness) or means))
 
 
 def _some(values: list[Any]) -> str:

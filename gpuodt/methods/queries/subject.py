@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.constraints import Leaf, Step
+from gpuodt.data.ladder import narrowed
 from gpuodt.data.prepare import Prepared
 from gpuodt.methods.queries.requirements import Labelled, Requirements
 from gpuodt.objectives.metrics import Metric, MetricLoss
@@ -49,6 +50,11 @@ class Subject:
         if isinstance(questions, list):
             tests = [questions[test].test.column for test in tests]
         return np.array([-1, *tests])
+
+    def on_rung(self, columns: NDArray[np.intp]) -> Subject:
+        """The same question about only these columns of the bitsets."""
+        bits = narrowed(self.prepared.bits, columns)
+        return replace(self, prepared=replace(self.prepared, bits=bits, rungs=()))
 
     @cached_property
     def _steps(self) -> dict[int, Step]:
