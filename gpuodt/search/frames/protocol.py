@@ -12,7 +12,7 @@ from gpuodt.backends.protocol import ILLEGAL, AnyBackend
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.protocol import Loss
 from gpuodt.search import bounds
-from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, block_seconds
+from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, Sweeper, block_seconds
 from gpuodt.search.budget import Budget
 from gpuodt.search.cache import Cache, NodeBounds, Shares
 from gpuodt.search.node import INFINITE, UNLIMITED, Cover, Itemset, Node, as_array
@@ -186,6 +186,10 @@ class Space(ABC):
 
     def backend_for(self, relaxed: bool) -> AnyBackend:
         return self.backend
+
+    def sweeper_for(self, job: Any, relaxed: bool) -> Sweeper:
+        """What runs a part of a batch that another process has made."""
+        return self.backend_for(relaxed)
 
     def suits_kernel(self, node: Node) -> bool:
         """Whether a kernel should try a node that is no block, before it gets a frame."""

@@ -133,7 +133,7 @@ class Searcher:
         snapshot = Snapshot()
         try:
             if isinstance(task, Part):
-                answer = sweep(space.backend_for(task.relaxed), task.job, stop)
+                answer = sweep(space.sweeper_for(task.job, task.relaxed), task.job, stop)
                 subtrees += task.job.n_subtrees
             elif isinstance(task, Blocks):
                 answer = _solve_blocks(driver, task)
