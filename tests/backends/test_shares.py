@@ -86,8 +86,11 @@ def test_counts_past_what_floats_hold(build, kind):
 
 def test_the_series_are_as_close_as_the_estimates_assume():
     mantissa, share = np.linspace(1, 2, 9999), np.linspace(1e-9, 0.5, 9999)
-    of_log = polyval(mantissa, estimates.LOG_SERIES) + mantissa + 126 - np.log2(mantissa)
-    of_majority = polyval(share, estimates.MAJORITY_SERIES) - (1 / share - 1) * np.log2(1 - share)
-    # Floats near 128 are 2 ** -16 apart, and the logarithm rounds to those three times.
-    assert np.abs(of_log).max() + 3 * 2.0**-16 < estimates.SERIES_ERROR
-    assert np.abs(of_majority).max() + 2.0**-20 < estimates.SERIES_ERROR
+    long, short = (
+        np.abs(polyval(mantissa, series) + mantissa + 126 - np.log2(mantissa)).max()
+        for series in (estimates.LOG_SERIES, estimates.SHORT_LOG_SERIES)
+    )
+    majority = polyval(share, estimates.MAJORITY_SERIES) - (1 / share - 1) * np.log2(1 - share)
+    rounding = 4 * 2.0**-16  # floats near 128 are 2 ** -16 apart
+    assert long + rounding < estimates.LOG_ERROR
+    assert short + np.abs(majority).max() + rounding < estimates.SHORT_ERROR

@@ -39,7 +39,7 @@ class CpuShares(CpuBackend):
         (kind, unit), channels = self._sums.leaf, self._channels
         room = (
             self._buffer("labels", channels, np.int32),
-            self._buffer("passing", 8 * (channels + 1) * stride, np.int32),
+            self._buffer("passing", 8 * channels * stride, np.int32),
             self._buffer("doubles", 16 * channels + 24, np.float64),
             self._buffer("estimates", 8 * stride + 8, np.float32),
         )

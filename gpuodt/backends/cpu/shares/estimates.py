@@ -35,12 +35,18 @@ def _fitted(function: Callable[[Any], Any], degree: int, domain: list[float]) ->
     return tuple(Chebyshev.interpolate(function, degree, domain).convert(kind=Polynomial).coef)
 
 
-# A float's bits over 2 ** 23 are its exponent, plus 126, plus its mantissa.
-LOG_SERIES = _fitted(lambda mantissa: np.log2(mantissa) - mantissa - 126, 4, [1, 2])
-# What the larger class adds to the entropy's negative, for each row of the smaller.
-MAJORITY_SERIES = _fitted(lambda share: (1 - share) * np.log2(1 - share) / share, 3, [0, 0.5])
-# Each series is within this of its function, with the rounding of floats.
-SERIES_ERROR = 2e-4
+def _log_less_bits(mantissa: Any) -> Any:
+    """A float's bits over 2 ** 23 are its exponent, plus 126, plus its mantissa."""
+    return np.log2(mantissa) - mantissa - 126
+
+
+LOG_SERIES = _fitted(_log_less_bits, 4, [1, 2])
+# Two classes do with less, as their error is in proportion to the smaller one. The second series is
+# what the larger class adds to the likelihood for each row of the smaller, by the smaller's share.
+SHORT_LOG_SERIES = _fitted(_log_less_bits, 3, [1, 2])
+MAJORITY_SERIES = _fitted(lambda share: (1 / share - 1) * np.log2(1 - share), 2, [0, 0.5])
+# With the rounding of floats: of the first series, and of the other two together.
+LOG_ERROR, SHORT_ERROR = 2e-4, 2.5e-3
 
 _FLOORS = 4.0  # ticks, by which flooring can move a stump against its leaf
 _EXACT_FLOATS = 2.0**24
@@ -55,9 +61,10 @@ class Room(NamedTuple):
     brier_ticks: float  # in a Brier score of 1
     table: Any  # `ClassSums.table`
     labels: Any  # int32 [channel]: its class
-    # [channel, stride / lanes, 8 covers, lanes]: what passes each test. One more channel has rows.
+    # [channel, stride / lanes, 8 covers, lanes]: the rows that pass each test. The last channel
+    # has those of all classes.
     passing: Any
-    totals: Any  # doubles [channel, 8 covers], likewise
+    totals: Any  # doubles [channel, 8 covers], and then the rows of all classes
     sides: Any  # doubles [channel, 8]: leaves that wait for their exact scores
     stumps: Any  # doubles [2, 8]: each cover's best score so far, and the scores of `sides`
     estimates: Any  # floats [8 covers, stride], and then a limit for each cover
@@ -86,23 +93,30 @@ def _log2(x: Any) -> Any:
 
 
 @inline
-def _likelihood(first: Any, rows: Any) -> Any:
-    """In bits, of a leaf with two classes. Its error is in proportion to the smaller class."""
+def _add_likelihood(first: Any, rows: Any, others: Any) -> Any:
+    """In bits, of a leaf with two classes."""
     fewer = minimum(first, rows - first)
     q = fewer / rows
-    series = multiply_add(splat(MAJORITY_SERIES[3], q), q, splat(MAJORITY_SERIES[2], q))
-    series = multiply_add(series, q, splat(MAJORITY_SERIES[1], q))
-    return fewer * (multiply_add(series, q, splat(MAJORITY_SERIES[0], q)) + _log2(q))
+    bits, mantissa = float_parts(q)
+    series = multiply_add(splat(SHORT_LOG_SERIES[3], q), mantissa, splat(SHORT_LOG_SERIES[2], q))
+    series = multiply_add(series, mantissa, splat(SHORT_LOG_SERIES[1], q))
+    each = multiply_add(
+        bits, splat(2.0**-23, q), splat(SHORT_LOG_SERIES[0] + MAJORITY_SERIES[0], q)
+    )
+    each = multiply_add(series, mantissa, each)
+    series = multiply_add(splat(MAJORITY_SERIES[2], q), q, splat(MAJORITY_SERIES[1], q))
+    return multiply_add(fewer, multiply_add(series, q, each), others)
 
 
 @inline
 def _of_two(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
     """Two classes of one weight. Brier's estimate is the gain on the leaf, over twice the rows."""
     no_unrolling()
-    like, of_rows = register(out), offset(own, 16 * board.stride)
-    size, first = splat(room.totals[16 + cover], like), splat(room.totals[cover], like)
-    share = splat(-room.totals[cover] / room.totals[16 + cover], like)
-    min_leaf, illegal = splat(board.min_leaf, like), splat(-inf, like)
+    like, of_rows, rows = register(out), offset(own, 8 * board.stride), room.totals[16 + cover]
+    size, first = splat(rows, like), splat(room.totals[cover], like)
+    share = splat(-room.totals[cover] / rows, like)
+    # Both sides are large enough just where the product of their rows is.
+    enough, illegal = splat(board.min_leaf * (rows - board.min_leaf), like), splat(-inf, like)
     best = illegal
     for j in range(0, board.width, lanes_of(like)):
         yes = as_reals(load(of_rows, place(room, j), like), out)
@@ -111,18 +125,11 @@ def _of_two(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
             surplus = multiply_add(share, yes, passing)
             found = surplus * surplus / (yes * no)
         else:
-            found = _likelihood(passing, yes) + _likelihood(first - passing, no)
-        found = at_least(minimum(yes, no), min_leaf, found, illegal)
+            found = _add_likelihood(first - passing, no, _add_likelihood(passing, yes, like))
+        found = at_least(yes * no, enough, found, illegal)
         store(out, j, found)
         best = maximum(best, found)
     return best
-
-
-@inline
-def _sides(room: Room, own: Any, at: int, total: float, like: Any) -> Any:
-    """Subtracted as whole numbers, since floats are exact only up to 2 ** 24."""
-    yes = widen(load(own, at, like), room.labels)
-    return yes, splat(total, yes) - yes
 
 
 @inline
@@ -133,10 +140,15 @@ def _of_any(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
     best = illegal = splat(-inf, like)
     for j in range(0, board.width, lanes_of(like)):
         yes = no = of_yes = of_no = like
+        # Counts are subtracted as whole numbers, since floats are exact only up to 2 ** 24.
+        rows = rest = widen(load(own, (channels - 1) * step + place(room, j), like), room.labels)
         for k in range(channels):
-            two = _sides(room, own, k * step + place(room, j), room.totals[8 * k + cover], like)
-            weight = splat(of_class(room, k, WEIGHT), like)
-            passing, failing = as_reals(two[0], out) * weight, as_reals(two[1], out) * weight
+            counts = rest
+            if k < channels - 1:
+                counts = widen(load(own, k * step + place(room, j), like), room.labels)
+            rest, weight = rest - counts, splat(of_class(room, k, WEIGHT), like)
+            passing = as_reals(counts, out) * weight
+            failing = as_reals(splat(room.totals[8 * k + cover], counts) - counts, out) * weight
             yes, no = yes + passing, no + failing
             if room.kind == SQUARED:
                 of_yes = multiply_add(passing, passing, of_yes)
@@ -148,9 +160,8 @@ def _of_any(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
             found = of_yes / yes + of_no / no
         else:
             found = of_yes + of_no - multiply_add(yes, _log2(yes), no * _log2(no))
-        at = channels * step + place(room, j)
-        two = _sides(room, own, at, room.totals[8 * channels + cover], like)
-        found = at_least(minimum(two[0], two[1]), splat(board.min_leaf, two[0]), found, illegal)
+        fewer = minimum(rows, splat(room.totals[8 * channels + cover], rows) - rows)
+        found = at_least(fewer, splat(board.min_leaf, rows), found, illegal)
         store(out, j, found)
         best = maximum(best, found)
     return best
@@ -170,16 +181,17 @@ def estimate(board: Board, room: Room, cover: int) -> tuple[float, float]:
     )
     weight, start = of_class(room, 0, WEIGHT), 0.0
     ticks = room.brier_ticks if room.kind == SQUARED else room.unit * _LN_2
-    if board.channels == 2 and weight == of_class(room, 1, WEIGHT) and rows < _EXACT_FLOATS:
+    is_exact = board.min_leaf * rows < _EXACT_FLOATS
+    if board.channels == 2 and weight == of_class(room, 1, WEIGHT) and is_exact:
         best, ticks = _of_two(board, room, cover, own, out), ticks * weight
-        error = 2 * SERIES_ERROR * min(room.totals[cover], room.totals[8 + cover])
+        error = SHORT_ERROR * min(room.totals[cover], room.totals[8 + cover])
         if room.kind == SQUARED:
             start, ticks, error = room.stumps[cover], 2 * rows * ticks, 2.0**-19
     else:
         best, weight = _of_any(board, room, cover, own, out), 0.0
         for k in range(board.channels):
             weight += room.totals[8 * k + cover] * of_class(room, k, WEIGHT)
-        error = weight * (2 * SERIES_ERROR + (board.channels + 4) * 2.0**-17)
+        error = weight * (2 * LOG_ERROR + (board.channels + 4) * 2.0**-17)
         if room.kind == SQUARED:
             start, error = -weight * ticks, weight * (board.channels + 8) * 2.0**-21
     most, error = greatest(best), error + _FLOORS / ticks

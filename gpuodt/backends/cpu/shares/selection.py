@@ -126,14 +126,14 @@ def _leaves(pair: Pair, board: Board, room: Room, i: int) -> Any:
 @inline
 def _fill_passing(pair: Pair, board: Board, room: Room, i: int) -> None:
     no_unrolling()
+    last = board.channels - 1
     for j in range(0, board.width, lanes_of(register(board.cells))):
-        rows = _in_covers(pair, board, intp(0), i, j)
-        store(room.passing, 8 * j, rows)
-        for k in range(1, board.channels):
+        rows = _in_covers(pair, board, last, i, j)
+        for k in range(last):
             counts = _in_covers(pair, board, k, i, j)
             store(room.passing, 8 * (k * board.stride + j), counts)
             rows = rows + counts
-        store(room.passing, 8 * (board.channels * board.stride + j), rows)
+        store(room.passing, 8 * (last * board.stride + j), rows)
 
 
 @inline
@@ -191,11 +191,13 @@ def _best_stumps(board: Board, room: Room, todo: int, limits: Any) -> None:
                     key = intp(counts[0]) << 32 | counts[step]
                     if (key == seen) | (key == mirrored):
                         continue
-                    whole = intp(room.totals[cover]) << 32 | intp(room.totals[8 + cover])
+                    whole = intp(room.totals[cover]) << 32 | intp(room.totals[16 + cover])
                     seen, mirrored = key, whole - key
+                rest = intp(counts[(channels - 1) * step])
                 for k in range(channels):
-                    room.sides[8 * k + lane] = counts[k * step]
-                    room.sides[8 * k + lane + 1] = room.totals[8 * k + cover] - counts[k * step]
+                    count = intp(counts[k * step]) if k < channels - 1 else rest
+                    room.sides[8 * k + lane], rest = count, rest - count
+                    room.sides[8 * k + lane + 1] = room.totals[8 * k + cover] - count
                 waiting, lane = waiting | cover << 2 * lane, lane + 2
                 if lane == 8:
                     _settle(board, room, waiting, lane)
