@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.histograms import HistogramSweeper
 from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
+from gpuodt.backends.numpy.histograms import NumpyHistograms
 from gpuodt.backends.protocol import (
     AnyBackend,
     BackendError,
@@ -116,6 +118,21 @@ def open_children(
     assert isinstance(backend, CpuBackend)
     fits = children_bytes(backend, len(tests)) <= most_bytes
     return CpuChildren(backend, tests, rows) if fits else None
+
+
+def open_histograms(
+    backend: AnyBackend, data: Bitsets, sums: Sums | None
+) -> HistogramSweeper | None:
+    """For counted errors if there are no `sums`. None if Python scores the leaves."""
+    if _needs_host(sums):
+        return None
+    if backend.name == "numpy":
+        return NumpyHistograms(data, sums)
+    try:
+        from gpuodt.backends.cpu.histograms.backend import CpuHistograms
+    except (ImportError, OSError):  # a GPU needs no Numba
+        return None
+    return CpuHistograms(data, sums, backend.streams)
 
 
 def _needs_host(loss: Loss | None) -> bool:
