@@ -87,7 +87,8 @@ def _report_cuda() -> bool:
             continue
         card = device.card
         _say(f"GPU {number}", f"{card.name}, sm_{card.capability}, {size_text(card.memory_bytes)}")
-        _say("Kernels", "one-bit MMA; __popc for short covers" if device.mma else "__popc")
+        short = "; __popc for short covers" if device.mma else ""
+        _say("Kernels", devices.COUNTING[device.mma] + short)
         passed &= _self_test([partial(CudaBackend, devices=(number,), tuning=t) for t in _TUNINGS])
     return passed
 

@@ -43,10 +43,9 @@ def evaluate(
         y = data.y if model.tree_.outcome.kind in ("classes", "values") else None
         leaves = model.leaf_table(data.X, y, data.weights, label=label)
     if measures.get("log_loss") == math.inf:
-        note(
-            "Note: The log loss is infinite, since a leaf gives some row's class a probability of "
-            "0. A fit with --shrinkage leaves every class of the training rows a chance."
-        )
+        cause = "Note: The log loss is infinite, since some row's class has a probability of 0."
+        remedy = " A fit with --shrinkage leaves every class of the training rows a chance."
+        note(cause + remedy * (not getattr(model, "shrinkage", 0)))
     is_balanced = getattr(model, "objective", None) == "balanced_accuracy"
     if "log_loss" in measures and (is_balanced or getattr(model, "class_weight", None)):
         note(

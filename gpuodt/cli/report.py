@@ -79,6 +79,7 @@ def _quality(model: Any, job: Job, cart: Baseline | None) -> list[Line]:
     lines = [(account.label, f"{account.words}, {size}, depth {depth}")]
     if cart and account.of_loss:
         remarks = ["scikit-learn, same limits", cart.remark]
+        remarks += ["not shrunk"] * bool(getattr(model, "shrinkage", 0))
         remarks += ["not held to --fair"] * bool(job.groups)
         remarks += ["not held to --monotone"] * bool(job.directions)
         words = f"{account.of_loss(cart.loss)}, {counted(cart.n_leaves, 'leaf', 'leaves')}"
