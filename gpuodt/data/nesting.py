@@ -53,8 +53,10 @@ class _Rows:
         """Where the largest of `others` is that shares no row with a literal."""
         (apart,) = (~(self.samples[others] & self.samples[literal]).any(axis=1)).nonzero()
         largest = apart[np.argsort(-self.sizes[others[apart]], kind="stable")][:_MOST_TRIES]
-        own = self.of(literal) if len(largest) else None
-        return next((at for at in largest.tolist() if not (self.of(others[at]) & own).any()), None)
+        return next((at for at in largest.tolist() if self._are_apart(literal, others[at])), None)
+
+    def _are_apart(self, one: int, other: int) -> bool:
+        return not (self.of(one) & self.of(other)).any()
 
 
 def _chains(rows: _Rows) -> list[list[int]]:

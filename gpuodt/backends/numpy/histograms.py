@@ -87,7 +87,7 @@ class _Rows:
             self._holds.append(np.tri(n, n + 1) if is_nested else np.eye(n, n + 1))
         if sums:
             self._values = np.ascontiguousarray(sums.statistics[stored, ROWS:].T)
-            self._classes, self._n_classes = np.zeros(len(stored), np.uint8), 1
+            self._classes, self._n_classes = np.zeros(len(stored), np.int32), 1
         else:
             segments = data.segment_start.searchsorted(stored // 64, side="right") - 1
             self._values = data.segment_weight[None, segments].astype(np.float64)

@@ -88,6 +88,9 @@ class CpuHistograms:
 class _Form:
     """The types and sizes that a grid is counted in."""
 
+    sum_type: np.dtype[Any]
+    value_type: np.dtype[Any]
+
     def __init__(self, data: Bitsets, sums: Sums | None, grid: Grid) -> None:
         self.scoring, self.n_values, self.n_groups = None, 1, 1
         self.is_signed = not sums and data.n_classes <= 2 and grid.min_leaf == 1
@@ -96,7 +99,7 @@ class _Form:
             first = ROWS if grid.min_leaf > 1 else sums.first_input
             self.scoring = Scoring(sums.leaf.kind, sums.leaf.unit, sums.first_input - first)
             self.n_values = sums.channels - first
-            self.sum_type = self.value_type = np.dtype[Any](np.float64)
+            self.sum_type = self.value_type = np.dtype(np.float64)
         else:
             self.n_groups = 1 if self.is_signed else data.n_classes
             self.sum_type = np.dtype(np.int16 if grid.n_rows < 2**15 else np.int32)

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gpuodt.backends import choose_backend
+from gpuodt.backends.histograms import HistogramSweep
 from gpuodt.backends.protocol import BackendError, BitsetBackend
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.errors import Errors
 from gpuodt.search import capabilities
-from gpuodt.search.batch import TABLE_COPIES, Batch, BlockRequest, Listener
+from gpuodt.search.batch import TABLE_COPIES, Batch, BlockRequest, Listener, Sweeper
 from gpuodt.search.cache import NodeBounds
 from gpuodt.search.capabilities import Feature, obstacle
 from gpuodt.search.frames.binary import orders
 from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
 from gpuodt.search.frames.binary.deep import DeepBatch, DeepKernels
 from gpuodt.search.frames.binary.frame import BinaryFrame
+from gpuodt.search.frames.binary.histogram_batch import HistogramBatch, SweptBlock
+from gpuodt.search.frames.binary.histograms import Histograms
 from gpuodt.search.frames.protocol import Frame, Space
 from gpuodt.search.node import INFINITE, UNLIMITED, Cover, Itemset, Node, as_array
 from gpuodt.search.options import DEFAULT_MEMORY, Problem, SearchOptions
 
+_ALONE = 1 << 50  # as the bytes of a request, it leaves no room for another in its batch
 _SURVEY_COUNTS = 1 << 17
 _SURVEY_WORDS = 1 << 24
 
@@ -69,6 +75,7 @@ class BinarySpace(Space):
             counts = self.backend.survey(as_array([()])).counts[0, :-1]
             self._merit = orders.fixed_merit(options.value_order, counts)
         self.deep = DeepKernels(self, options, features)
+        self.histograms = Histograms(self, options.memory_limit, stack)
         self._relaxed = self.backend  # the same kernels with no minimum leaf size, if those help
         if "relaxation" not in self.bounds_off and self.min_leaf > 1 and depth > self.block_depth:
             with suppress(BackendError):  # a device may have no room for a second copy of the data
@@ -101,14 +108,29 @@ class BinarySpace(Space):
         ties: bool = False,
         relaxed: bool = False,
     ) -> BlockRequest:
-        if node.is_block:
-            return super().request(node, lower, bound, ties, relaxed)
-        return self.deep.request(node, lower, bound)
+        if not node.is_block:
+            return self.deep.request(node, lower, bound)
+        if self.histograms.has_swept(node):
+            return BlockRequest(node, lower, bound, ties, False, 0.0, _ALONE)
+        request = super().request(node, lower, bound, ties, relaxed)
+        if found := self.histograms.estimate(node, relaxed, request.seconds):
+            return request._replace(seconds=found.seconds, nbytes=_ALONE)
+        return request
 
     def batch(self, requests: list[BlockRequest], listener: Listener) -> Batch:
         if not requests[0].node.is_block:
             return DeepBatch(self.deep, requests, listener)
+        (first, *others), histograms = requests, self.histograms
+        if first.nbytes == _ALONE and not others:
+            if histograms.parent and histograms.has_swept(first.node):
+                return SweptBlock(self, histograms.parent, requests, listener)
+            if found := histograms.estimate(first.node, first.relaxed, math.inf):
+                return HistogramBatch(self, histograms, found, requests, listener)
         return BinaryBatch(self, requests, listener, self._luck)
+
+    def sweeper_for(self, job: Any, relaxed: bool) -> Sweeper:
+        is_binned = isinstance(job, HistogramSweep)
+        return (is_binned and self.histograms.sweeper) or self.backend_for(relaxed)
 
     def memory_limit(self, root: Node, asked: int | None) -> int:
         """It must hold the data, and a table with the copies that reading takes."""

@@ -15,8 +15,11 @@ from gpuodt.search.cache import Choice, NodeBounds
 from gpuodt.search.driver import Driver
 from gpuodt.search.frames.binary import children, lattice
 from gpuodt.search.frames.binary.deep import UNCOUNTED
+from gpuodt.search.frames.binary.histogram_batch import AxisBatch
+from gpuodt.search.frames.binary.histograms import Estimate
 from gpuodt.search.frames.binary.space import BinarySpace
 from gpuodt.search.frames.binary.strategies import STRATEGIES, needful_passes
+from gpuodt.search.frames.binary.tuples import Tuples, is_of_tuples
 from gpuodt.search.frames.protocol import Branch, Frame
 from gpuodt.search.improver import Improver
 from gpuodt.search.incumbent import QUICK_SECONDS, Incumbent
@@ -28,6 +31,7 @@ _PROOF_TURNS = 3  # for each turn of the passes
 # Of the time, for local search until it has nothing more to try. Leaf budgets are seldom proven.
 _BUDGET_SHARE, _PRICED_SHARE = 0.75, 0.5
 _CLUSTER_SHARE = 0.1  # no task is sent in a turn
+_ESTIMATES_EXCEED = 2  # they are cautious, and most of a sweep's gain comes in its first half
 _TIE_TRIES = 8  # the tie rule may take the compiled search this many times as long as the proof
 _TIE_SECONDS = 2.0  # at least, for the tie rule after a proof that took no search
 
@@ -52,6 +56,8 @@ class BinaryStages:
 
     def start(self) -> None:
         root, space, incumbent = self._root, self._space, self._incumbent
+        saved = self._driver.saved.blocks
+        space.histograms.saved = {key: is_of_tuples(part) for key, part in saved.items()}
         block = max(1, min(root.depth, space.block_depth))
         rows = root.cover.rows >> (root.depth - block) if root.depth else 0
         is_quick = block_seconds(space.backend, len(root.cover.tests), rows, block) < QUICK_SECONDS
@@ -61,7 +67,8 @@ class BinaryStages:
         if self._try_root(min(_QUICK_TRY_SECONDS, self._budget.time_limit / 32 + 1e-4)):
             return
         greedy = incumbent.grow(self._driver.budget.time_limit)
-        if self._improver:
+        # A histogram sweep of the root has better trees as soon as these blocks would.
+        if self._improver or self._by_histograms():
             return
         # The search itself begins with the greedy tree's blocks, but shows no gain until the last.
         for depth in range(2, space.block_depth + (not is_quick)):
@@ -83,10 +90,47 @@ class BinaryStages:
         if self._strategy == "auto" and self._deep.suits(root) and self._deep.searches(root):
             return self._take_turns(limits[:-1])
         self._try_root(None)
-        if self._strategy == "auto" and not incumbent.is_proven and self._deep.shares_blocks(root):
+        if not incumbent.is_proven and (estimate := self._by_histograms()):
+            self._sweep_axes(estimate)
+        elif (
+            self._strategy == "auto" and not incumbent.is_proven and self._deep.shares_blocks(root)
+        ):
             self._sweep_children()
         for limit in limits:
             self._search(limit, math.inf)
+
+    def _by_histograms(self) -> Estimate | None:
+        """For a root that one histogram sweep should take, and that should end it in time."""
+        space, root = self._space, self._root
+        if root.is_block:
+            seconds = block_seconds(
+                space.backend, len(root.cover.tests), root.cover.rows, root.depth
+            )
+        elif (root.depth, space.block_depth) == (children.DEPTH, children.DEPTH - 1):
+            seconds = children.seconds_for(space, root)
+        else:
+            return None
+        found = space.histograms.estimate(root, False, seconds)
+        time = _ESTIMATES_EXCEED * space.backend.streams * self._budget.left()
+        return found if found and found.seconds <= time else None
+
+    def _sweep_axes(self, estimate: Estimate) -> None:
+        """After each axis, the frames read the children of the first-ranked tests off its table."""
+        root, histograms, saved = self._root, self._space.histograms, self._driver.saved.blocks
+        if not (tuples := histograms.parent) or tuples.grid != estimate.grid:
+            before, tuples = tuples, Tuples(self._space, estimate.grid)
+            self._driver.cache.make_room(tuples.nbytes - (before.nbytes if before else 0))
+            histograms.parent = tuples
+            if root.key in saved:
+                tuples.restore(saved[root.key])
+        request = BlockRequest(root, NO_BOUND, INFINITE, False, False, estimate.seconds, 0)
+        axes, n_swept = tuples.axes_of(root.cover.tests), 0
+        while tuples.open_axis and not self._incumbent.is_proven:
+            if (ranks := int((axes <= tuples.open_axis).argmax())) > n_swept:
+                self._search((n_swept := ranks) - 1, math.inf)
+            else:
+                make = partial(AxisBatch, histograms, estimate, saved)
+                self._driver.sweep([request], lambda _: None, make)
 
     def _sweep_children(self) -> None:
         """Frames find good trees sooner, so they get any search that may not end in time."""

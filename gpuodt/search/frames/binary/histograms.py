@@ -1,0 +1,125 @@
+"""Which blocks go to the histogram sweep: those whose estimated work is less there."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import comb, prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuodt.backends import open_histograms
+from gpuodt.backends.histograms import MAX_AXIS, Grid, HistogramSweeper, Rates, dense_axes
+from gpuodt.data.nesting import Axis, find_axes
+from gpuodt.objectives.errors import Errors
+from gpuodt.objectives.sums import Sums
+from gpuodt.search.batch import TABLE_COPIES
+from gpuodt.search.frames.binary.tuples import Tuples
+from gpuodt.search.frames.protocol import Space
+from gpuodt.search.node import Node
+from gpuodt.search.options import DEFAULT_MEMORY
+
+_LEAST_SECONDS = 0.05  # of a bitset sweep, for the axes to be worth finding
+_LEAST_ROWS = 256
+_TABLE_SUMS = 1 << 20  # in the histogram of a pattern, which should stay in a core's cache
+_MOST_PATTERNS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Estimate:
+    grid: Grid
+    rates: Rates
+
+    @property
+    def seconds(self) -> float:
+        grid, (start, each_pass, each_tuple, _) = self.grid, self.rates
+        return start + grid.n_passes * each_pass + comb(grid.width, grid.depth - 1) * each_tuple
+
+    @cached_property
+    def by_pattern(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """The seconds of each, and which begin a run of patterns that share a histogram."""
+        grid, patterns = self.grid, self.grid.patterns.tolist()
+        dense = [dense_axes(pattern, grid.depth) for pattern in patterns]
+        begins = np.array([True, *(x != y for x, y in pairwise(dense))])
+        has_more = [len(set(each) - {0}) > len(x) for each, x in zip(patterns, dense, strict=True)]
+        passes = (begins * 1 + has_more) * self.rates.each_pass
+        return passes + grid.n_tuples(grid.patterns) * self.rates.each_tuple, begins
+
+
+class Histograms:
+    def __init__(self, space: Space, memory_limit: int | None, stack: ExitStack) -> None:
+        self._space, self._sweepers = space, dict[str, HistogramSweeper | None]()
+        stack.callback(self._close)
+        packed = space.data.columns.nbytes
+        self._room = (
+            (memory_limit - packed) // 2 if memory_limit else max(DEFAULT_MEMORY, 2 * packed)
+        )
+        self.saved: dict[bytes, bool] = {}  # whether a saved part of each node is of histograms
+        self.parent: Tuples | None = None  # of a root of depth 5, whose children are read off it
+
+    @property
+    def sweeper(self) -> HistogramSweeper | None:
+        """It goes with the back end of the moment."""
+        backend, loss = self._space.backend, self._space.loss
+        if backend.name not in self._sweepers and isinstance(loss, Errors | Sums):
+            sums = loss if isinstance(loss, Sums) else None
+            self._sweepers[backend.name] = open_histograms(backend, self._space.data, sums)
+        return self._sweepers.get(backend.name)
+
+    def estimate(self, node: Node, relaxed: bool, bitset_seconds: float) -> Estimate | None:
+        """None if bitsets are likely to be faster, or if there is no room."""
+        is_saved = self.saved.get(node.key) if self.saved else None
+        is_long = bitset_seconds >= _LEAST_SECONDS and node.cover.rows >= _LEAST_ROWS
+        if is_saved is False or not (is_saved or is_long) or node.depth < 2 or not self.sweeper:
+            return None
+        grid = self._grid(node, 1 if relaxed else self._space.min_leaf)
+        if comb(len(grid.is_nested) + grid.depth - 2, grid.depth - 1) > _MOST_PATTERNS:
+            return None
+        if (rates := self.sweeper.rates(grid)) is None:
+            return None
+        tables = (
+            (TABLE_COPIES + self.sweeper.streams) * prod(grid.shape) * self._space.whole.itemsize
+        )
+        if rates.nbytes + tables > self._room:
+            return None
+        found = Estimate(grid, rates)
+        return found if is_saved or found.seconds < bitset_seconds else None
+
+    def has_swept(self, node: Node) -> bool:
+        return self.parent is not None and self.parent.has_child(node)
+
+    @cached_property
+    def _axes(self) -> list[Axis]:
+        return find_axes(self._space.data)
+
+    def _grid(self, node: Node, min_leaf: int) -> Grid:
+        """The axis of the first-ranked test comes last, and so is swept first."""
+        cover, loss = node.cover, self._space.loss
+        ranks = {test: rank for rank, test in enumerate(cover.tests.tolist())}
+        channels = loss.channels - loss.first_input if isinstance(loss, Sums) else loss.channels - 1
+        n_cells = _TABLE_SUMS / (len(ranks) * max(channels, 1))
+        most = min(max(round(n_cells ** (1 / max(node.depth - 2, 1))), 7), MAX_AXIS)
+        axes = []
+        for literals, is_nested in self._axes:
+            own = [literal for literal in literals if literal >> 1 in ranks]
+            pieces = -(-len(own) // most)
+            ends = [len(own) * piece // pieces for piece in range(1, pieces + 1)]
+            axes += [Axis(own[x:y], is_nested) for x, y in pairwise([0, *ends])]
+        axes.sort(key=lambda axis: -min(ranks[literal >> 1] for literal in axis.literals))
+        return Grid(
+            cover.itemset,
+            cover.rows,
+            (1, *(literal for axis in axes for literal in axis.literals)),
+            (0, *accumulate((len(axis.literals) for axis in axes), initial=1)),
+            (True, *(axis.is_nested or len(axis.literals) == 1 for axis in axes)),
+            node.depth,
+            min_leaf,
+            bool(node.leaves or self._space.prices.split),
+        )
+
+    def _close(self) -> None:
+        for sweeper in filter(None, self._sweepers.values()):
+            sweeper.close()

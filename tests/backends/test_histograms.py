@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from gpuodt.backends import choose_backend, open_histograms
+from gpuodt.backends.histograms import Grid, HistogramSweep
+from gpuodt.backends.protocol import Cancelled, Stop
+from gpuodt.data.nesting import find_axes
+from tests.support.histograms import check_histograms, grouped_table
+from tests.support.objectives import IN_KERNELS
+from tests.support.problems import bitsets
+
+DEPTHS = (2, 3, 4, 5)
+
+
+@pytest.fixture
+def build(backend):
+    opened = []
+
+    def sweeper(data, sums):
+        opened.append(choose_backend(backend, data, 1, 4, 1, None, sums))
+        return open_histograms(opened[-1], data, sums)
+
+    yield sweeper
+    for each in opened:
+        each.close()
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize(("n_classes", "min_leaf"), [(2, 1), (2, 4), (4, 1), (3, 9)])
+def test_counts(build, depth, n_classes, min_leaf):
+    for seed, (n_rows, lengths) in enumerate([(70, (4, 3, 1, 2, 1)), (300, (3, 4, 3))]):
+        check_histograms(build, 10 * depth + seed, n_rows, lengths, depth, n_classes, min_leaf)
+
+
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("kind", IN_KERNELS)
+def test_sums(build, depth, kind):
+    check_histograms(build, depth, 90, (3, 2, 1, 3), depth, 3, 1 + depth % 2 * 3, kind)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_rows_that_merge_into_weights_past_16_bits(build, n_classes):
+    check_histograms(build, 1, 70_000, (3, 3, 2), 4, n_classes)
+
+
+def test_tests_in_several_words_and_strips(build):
+    check_histograms(build, 2, 900, (60, 50, 40, 3), 3)
+
+
+def test_a_stop_is_heeded(build):
+    data = bitsets(*grouped_table(np.random.default_rng(0), 50, 2, (3,)))
+    literals = find_axes(data)[0].literals[:1]
+    grid, stop = Grid((), 50, (1, *literals), (0, 1, 2), (True, True), 3, 1, False), Stop()
+    stop.set()
+    with pytest.raises(Cancelled):
+        build(data, None).sweep(HistogramSweep(grid, grid.patterns, 0, 0, 0), stop)

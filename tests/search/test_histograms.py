@@ -1,0 +1,147 @@
+"""Searches whose blocks go to the histogram sweep return the optimum, and the bitsets' own tree."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuodt import OptimalTreeClassifier
+from gpuodt.search import Problem, SearchOptions, solve
+from gpuodt.search.frames.binary import histogram_batch, histograms
+from gpuodt.search.frames.binary.tuples import Tuples
+from tests.support import naive
+from tests.support.histograms import grouped_table
+from tests.support.objectives import IN_KERNELS, packed, twins
+from tests.support.problems import bitsets, check_optimal
+
+
+@pytest.fixture
+def merged(monkeypatch):
+    """The grid of each part that has been swept."""
+    grids, merge = [], Tuples.merge
+
+    def note(self, *answer):
+        grids.append(self.grid)
+        merge(self, *answer)
+
+    monkeypatch.setattr(Tuples, "merge", note)
+    return grids
+
+
+@pytest.fixture
+def always(monkeypatch, merged, frames_only):
+    """Every block goes by histograms, in short parts."""
+    monkeypatch.setattr(histograms, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(histograms, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(histograms.Estimate, "seconds", 0.0)
+    monkeypatch.setattr(histogram_batch, "_READS_APART", 0)
+    monkeypatch.setattr(histogram_batch, "_LONGEST_PART", 0)
+    monkeypatch.setattr(
+        histogram_batch._Patterns, "_next_end", lambda b: min(b.roots_sent + 7, b.n_roots)
+    )
+    return merged
+
+
+def by_bitsets(monkeypatch, data, problem):
+    with monkeypatch.context() as patch:
+        patch.setattr(histograms, "_LEAST_SECONDS", np.inf)
+        return solve(data, problem, SearchOptions(backend="cpu"))
+
+
+def random_problem(seed, depth):
+    rng = np.random.default_rng([seed, depth])
+    X, y = grouped_table(rng, rng.choice([90, 200]), rng.choice([2, 2, 3]), (3, 2, 2, 1))
+    y = np.where(rng.random(len(y)) < 0.5, y, X.sum(axis=1) % 2)  # every level can gain
+    leaves = int(rng.integers(depth + 1, 12)) if seed % 3 == 1 else None
+    min_leaf, penalty = int(rng.choice([1, 1, 3])), float(rng.choice([0, 0, 0.1, 1 / 3]))
+    return rng, X, y, Problem(depth, min_leaf, penalty, leaves)
+
+
+def assert_same(found, wanted):
+    for one, other in zip(found[0], wanted[0], strict=True):
+        assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("depth", [2, 3, 4, 5, 6])
+def test_counted_errors(backend, depth, always, monkeypatch):
+    for seed in range((18 if backend == "cpu" else 3) // (1 if depth < 6 else 3)):
+        _, X, y, problem = random_problem(seed, depth)
+        data = bitsets(X, y)
+        found = solve(data, problem, SearchOptions(backend=backend))
+        check_optimal(X, y, problem, found)
+        assert_same(found, by_bitsets(monkeypatch, data, problem))
+    assert (depth if depth < 6 else 4) in {grid.depth for grid in always}
+
+
+@pytest.mark.parametrize("depth", [3, 4, 5])
+@pytest.mark.parametrize("kind", IN_KERNELS)
+def test_sums(kind, depth, always, monkeypatch):
+    for seed in range(4):
+        rng, X, y, problem = random_problem(seed, depth)
+        objective, cost = twins(kind, rng, y)[:2]
+        data, problem = packed(X, objective), replace(problem, objective=objective)
+        found = solve(data, problem, SearchOptions(backend="cpu"))
+        limits = problem.min_leaf, problem.split_penalty, problem.max_leaves
+        assert found.result.objective == pytest.approx(naive.least_cost(X, cost, depth, *limits))
+        assert_same(found, by_bitsets(monkeypatch, data, problem))
+    assert always
+
+
+@pytest.mark.parametrize("depth", [3, 4, 5])
+def test_a_perfect_tree_ends_the_sweep_and_is_the_first_of_its_equals(depth, always, monkeypatch):
+    jobs, sweep = [], histogram_batch._Patterns.sweep
+    monkeypatch.setattr(
+        histogram_batch._Patterns,
+        "sweep",
+        lambda b, job, stop: jobs.append(job) or sweep(b, job, stop),
+    )
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, _ = grouped_table(rng, 200, 2, (3, 3, 2, 2, 2, 1))
+        deciding = X[:, rng.permutation(X.shape[1])[: depth - seed % 2]]
+        data, problem = bitsets(X, deciding.sum(axis=1) % 2, 2), Problem(depth)
+        found = solve(data, problem, SearchOptions(backend="cpu"))
+        assert found.result.objective == 0
+        assert_same(found, by_bitsets(monkeypatch, data, problem))
+    assert any(len(job.patterns) < job.last - job.first for job in jobs)
+
+
+@pytest.mark.parametrize("depth", [4, 5])
+def test_a_stopped_sweep_resumes_where_it_was(depth, always, monkeypatch, tmp_path):
+    X, y = grouped_table(np.random.default_rng(1), 300, 2, (3, 3, 2, 2, 2))
+    data, problem = bitsets(X, y), Problem(depth)
+    whole = solve(data, problem, SearchOptions(backend="cpu"))
+    n_parts = sum(grid.depth == depth for grid in always)
+    always.clear()
+    options = SearchOptions(backend="cpu", checkpoint=tmp_path / "search", n_jobs=1)
+
+    def swept():
+        return sum(grid.depth == depth for grid in always)
+
+    stopped = solve(data, problem, replace(options, time_limit=2.5, clock=swept, started=0))
+    assert (stopped.result.status, swept()) == ("time_limit", 3)
+    # The saved part decides the kind of sweep, whatever the estimates are by then.
+    monkeypatch.setattr(histograms, "_LEAST_SECONDS", np.inf)
+    assert_same(solve(data, problem, options), whole)
+    assert swept() == n_parts
+
+
+@pytest.mark.parametrize("is_binarised", [False, True])
+def test_a_long_table_with_fine_cuts_goes_by_histograms(is_binarised, merged):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40_000, 4))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=len(X)) > 0
+    if is_binarised:
+        X = (X[:, :, None] <= np.linspace(-2, 2, 24)).reshape(len(X), -1)[:, rng.permutation(96)]
+    model = OptimalTreeClassifier(max_depth=4, max_thresholds=24, backend="cpu").fit(X, y)
+    assert model.result_.optimal
+    assert model.result_.objective == (model.predict(X) != y).sum()
+    assert np.diff(merged[0].starts).tolist() == [1, 24, 24, 24, 24]
+
+
+def test_a_memory_limit_that_has_no_room_for_the_rows_keeps_to_bitsets(always):
+    X, y = grouped_table(np.random.default_rng(0), 5000, 2, (4, 4, 4, 4, 4))
+    for limit, is_swept in ((120_000, False), (10**7, True)):
+        solve(bitsets(X, y), Problem(4), SearchOptions(backend="cpu", memory_limit=limit))
+        assert any(grid.depth == 4 for grid in always) == is_swept
