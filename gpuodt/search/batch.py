@@ -78,6 +78,7 @@ class Batch(ABC):
 
     n_roots: int  # a sweep can be cut between any two of these
     nbytes: int  # of the table that one part gives
+    reads_tables = False  # it needs each part's table, and not only the best trees
 
     def __init__(
         self, backend: Sweeper, requests: Sequence[BlockRequest], listener: Listener

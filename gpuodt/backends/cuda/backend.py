@@ -41,6 +41,10 @@ class CudaBackend:
         self._stored_share = data.n_stored / data.n_rows
         self.kernels = "; ".join(map(self.describe, opened))
 
+    @property
+    def residents(self) -> Replicas[Resident]:
+        return self._residents
+
     @staticmethod
     def describe(device: gpus.Device) -> str:
         return f"{gpus.COUNTING[device.mma]} on {device.card.name}"

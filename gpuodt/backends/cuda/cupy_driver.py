@@ -123,7 +123,7 @@ class CupyDriver:
                 raise CompilerError(f"{file} could not be compiled and loaded: {log}") from error
         # These may need more than the 48 KiB that a block gets unasked. The allowance is per
         # kernel, not per launch, so it is raised once and in full.
-        if file == "fused.cu":
+        if file in ("fused.cu", "histograms.cu", "histograms_sums.cu"):
             kernel.max_dynamic_shared_size_bytes = self.card(number).shared_bytes
         return kernel
 

@@ -93,6 +93,9 @@ Children: Any = _struct("Children")
 Shared: Any = _struct("Shared")
 Refinement: Any = _struct("Refinement")
 Round: Any = _struct("Round")
+Binned: Any = _struct("Binned")
+Boxes: Any = _struct("Boxes")
+Answers: Any = _struct("Answers")
 
 NO_CHILDREN = namedtuple("NO_CHILDREN", "stumps triples first")(NULL, 0, 0)
 

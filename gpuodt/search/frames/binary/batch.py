@@ -33,7 +33,6 @@ class BinaryBatch(Batch):
     """Blocks that go whole come back as trees. Parts come back as tables, which are merged here."""
 
     backend: BitsetBackend
-    reads_tables = False  # even of whole blocks
 
     def __init__(
         self, space: Space, requests: Sequence[BlockRequest], listener: Listener, luck: Luck
