@@ -18,6 +18,7 @@ from tests.emulator import emulated, to_device
 from tests.emulator.blocks_cases import BLOCKS_CASES, check_blocks_case
 from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
 from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
+from tests.emulator.shallow_cases import SHALLOW_CASES, check_shallow_case
 from tests.emulator.sums_cases import SUMS_CASES, check_sums_case
 from tests.support.contract import check_backend
 
@@ -103,6 +104,9 @@ def check_all():
     for name in LATTICE_CASES:
         print(name, flush=True)
         check_lattice_case(name)
+    for name in SHALLOW_CASES:
+        print(name, flush=True)
+        check_shallow_case(name)
 
 
 def main():

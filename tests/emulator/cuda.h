@@ -23,6 +23,7 @@ struct alignas(8) int2 {
 };
 inline int2 make_int2(int x, int y) { return {x, y}; }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }

@@ -1,0 +1,1 @@
+"""The Numba kernels for many shallow fits."""

@@ -1,0 +1,1 @@
+"""Whole trees of at most three levels, for many fits at once."""
