@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from gpuodt.estimators.column_generation import ColumnGenerationTreeClassifier
     from gpuodt.estimators.constrained_clustering import ConstrainedTreeClustering
     from gpuodt.estimators.cp import CPTreeClassifier
-    from gpuodt.estimators.cv import OptimalTreeClassifierCV
+    from gpuodt.estimators.cv import OptimalTreeClassifierCV, OptimalTreeRegressorCV
     from gpuodt.estimators.forest import OptimalForestClassifier
     from gpuodt.estimators.greedy import GreedyTreeClassifier
+    from gpuodt.estimators.many.fitting import fit_many
     from gpuodt.estimators.persistence import load
     from gpuodt.estimators.policy import OptimalPolicyTree
     from gpuodt.estimators.regressor import OptimalTreeRegressor
@@ -35,14 +36,18 @@ __all__ = [
     "OptimalTreeClassifierCV",
     "OptimalTreeClustering",
     "OptimalTreeRegressor",
+    "OptimalTreeRegressorCV",
     "__version__",
+    "fit_many",
     "load",
 ]
 
+_FUNCTIONS = {"fit_many": "many.fitting", "load": "persistence"}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "load":
-        return import_module("gpuodt.estimators.persistence").load
+    if name in _FUNCTIONS:
+        return getattr(import_module(f"gpuodt.estimators.{_FUNCTIONS[name]}"), name)
     if name not in _registry.MODULES:
         raise AttributeError(f"module 'gpuodt' has no attribute {name!r}")
     return _registry.estimator_class(name)

@@ -38,6 +38,11 @@ class Prepared:
     questions: list[Question | Fixed] | Questions | None  # None if the columns are the tests
     rungs: tuple[NDArray[np.intp], ...] = ()  # the columns of `bits` on each rung of `ladder`
 
+    @property
+    def has_every_test(self) -> bool:
+        """Whether no cut or subset was passed over."""
+        return self.words.startswith("every") and "chosen" not in self.words
+
     def condition(self, test: int) -> tuple[Condition, bool]:
         """The condition for the caller's number of a test, and whether it negates the test."""
         if self.questions is None:

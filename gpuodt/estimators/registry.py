@@ -15,6 +15,7 @@ MODULES = {
     "OptimalTreeClassifierCV": "cv",
     "OptimalTreeClustering": "clustering",
     "OptimalTreeRegressor": "regressor",
+    "OptimalTreeRegressorCV": "cv",
 }
 
 

@@ -31,16 +31,20 @@ class Progress:
         return bool(self._verbose) and seconds >= self._due
 
     def show(self, seconds: float, standing: Standing) -> None:
-        from rich.console import Console
-        from rich.live import Live
-        from rich.text import Text
-
-        self._due = seconds + _REDRAW_SECONDS
         objective, bound, share, subtrees = standing
         line = f"best {objective:,.10g}  bound {bound:,.10g}  "
         line += "" if share is None else f"searched {share:.1%}  "
         if share is not None or subtrees:
             line += f"{subtrees / max(seconds, 1e-3):,.0f} subtrees/s  "
+        self.draw(seconds, line)
+
+    def draw(self, seconds: float, line: str) -> None:
+        """The seconds follow the line."""
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        self._due = seconds + _REDRAW_SECONDS
         line += f"{seconds:.1f} s"
         if self._live is None:
             console = Console(stderr=True)

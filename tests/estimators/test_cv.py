@@ -1,4 +1,4 @@
-"""`OptimalTreeClassifierCV` chooses as a grid search would, with fewer searches."""
+"""The cross-validated estimators choose as a grid search would, with fewer searches."""
 
 import warnings
 from dataclasses import replace
@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import brier_score_loss, get_scorer, make_scorer
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import gpuodt
-from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, search
+from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, OptimalTreeRegressorCV, search
 from gpuodt import constraints as c
 from gpuodt.estimators.fitting.querying import QueryTraining
+from gpuodt.estimators.tuning import tuner
+from gpuodt.estimators.tuning.tuner import Tuner
 from tests.support.clock import FakeClock
 
 
@@ -27,6 +31,29 @@ def chooser(max_depth=3, **parameters):
     return OptimalTreeClassifierCV(max_depth, **{"backend": "numpy", "cv": 3} | parameters)
 
 
+@pytest.fixture
+def by_frontiers(monkeypatch):
+    """As where the shallow kernels do not take the fits."""
+    monkeypatch.setattr(Tuner, "_try_in_batches", lambda *_: None)
+
+
+@pytest.mark.parametrize("table", ["bits", "few cuts", "many cuts"])
+@pytest.mark.parametrize("scoring", [None, "f1"])
+def test_batches_need_no_frontier_and_score_as_separate_fits(table, scoring, monkeypatch):
+    monkeypatch.delattr(search, "solve_sizes")
+    (X, y), rng = noisy_xor(90), np.random.default_rng(1)
+    X = {
+        "bits": X,
+        "few cuts": X + rng.integers(2, size=X.shape),
+        "many cuts": X + rng.random(X.shape),
+    }[table]
+    results = pd.DataFrame(chooser(backend="cpu", cv=2, scoring=scoring).fit(X, y).cv_results_)
+    for row in results.itertuples():
+        expected = cross_val_score(OptimalTreeClassifier(**row.params), X, y, cv=2, scoring=scoring)
+        assert [row.split0_test_score, row.split1_test_score] == list(expected)
+
+
+@pytest.mark.usefixtures("by_frontiers")
 def test_it_finds_the_true_size_with_one_search_per_fold_and_depth(monkeypatch):
     searches, solve_sizes = [], search.solve_sizes
     monkeypatch.setattr(
@@ -39,17 +66,78 @@ def test_it_finds_the_true_size_with_one_search_per_fold_and_depth(monkeypatch):
     assert len(searches) == 9 < len(model.cv_results_["params"]) * 3
 
 
-@pytest.mark.parametrize("scoring", [None, "roc_auc"])
-def test_scores_are_those_of_separate_fits(scoring):
-    X, y = noisy_xor(90)
-    results = pd.DataFrame(chooser(2, scoring=scoring).fit(X, y).cv_results_)
+@pytest.mark.parametrize(
+    ("objective", "scoring", "as_scikit_learn", "n_classes"),
+    [
+        ("auto", "roc_auc", "roc_auc", 2),
+        ("auto", "roc_auc", "roc_auc_ovr", 3),
+        ("auto", "average_precision", "average_precision", 2),
+        ("error", "accuracy", "accuracy", 2),
+        ("brier", None, "neg_brier_score", 3),
+        ("log_loss", None, "neg_log_loss", 3),
+        ("squared_error", None, "neg_mean_squared_error", 9),
+        ("absolute_error", None, "neg_mean_absolute_error", 9),
+        ("squared_error", "r2", "r2", 9),
+    ],
+)
+def test_scores_are_those_of_separate_fits(objective, scoring, as_scikit_learn, n_classes):
+    (X, y), rng = noisy_xor(90), np.random.default_rng(0)
+    y, weights = (
+        (y + X[:, 0] * rng.integers(n_classes, size=90)) % n_classes,
+        rng.integers(1, 4, 90),
+    )
+    kind = OptimalTreeRegressorCV if n_classes == 9 else OptimalTreeClassifierCV
+    lists = {"min_samples_leaf": [9, 2], "shrinkage": [0, 20]}
+    folds = [(np.arange(60), np.arange(60, 90))]
+    tuned = kind(2, objective=objective, scoring=scoring, cv=folds, backend="numpy", **lists)
+    results = pd.DataFrame(tuned.fit(X, y, sample_weight=weights).cv_results_)
     assert results.all_optimal.all()
+    assert tuned.best_score_ == results.mean_test_score.max()
+    assert tuned.best_estimator_.get_params().items() >= tuned.best_params_.items()
     for row in results.itertuples():
-        model = OptimalTreeClassifier(backend="numpy", **row.params)
-        expected = cross_val_score(model, X, y, cv=3, scoring=scoring)
-        assert [row.split0_test_score, row.split1_test_score, row.split2_test_score] == list(
-            expected
-        )
+        model = clone(tuned.best_estimator_).set_params(**row.params)
+        model.fit(X[:60], y[:60], weights[:60])
+        expected = get_scorer(as_scikit_learn)(model, X[60:], y[60:], sample_weight=weights[60:])
+        assert row.split0_test_score == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "objective"),
+    [
+        ({}, "error"),
+        ({"scoring": "f1"}, "error"),
+        ({"scoring": "roc_auc"}, "brier"),
+        ({"scoring": "neg_log_loss"}, "log_loss"),
+        ({"scoring": make_scorer(brier_score_loss, response_method="predict_proba")}, "brier"),
+        ({"scoring": "roc_auc", "objective": "error"}, "error"),
+    ],
+)
+def test_it_fits_for_what_it_is_scored_on(parameters, objective):
+    X, y = noisy_xor(60)
+    tuned = chooser(1, cv=2, **parameters).fit(X + np.random.default_rng(0).random(X.shape), y)
+    assert tuned.best_estimator_.objective == objective
+    more = {"objective", "min_samples_leaf", "max_thresholds", "shrinkage"}
+    assert tuned.best_params_.keys() - {"max_depth", "max_leaf_nodes"} == (
+        set() if objective == "error" else more
+    )
+
+
+def test_a_given_value_is_kept():
+    given = {"min_samples_leaf": 7, "max_thresholds": None, "shrinkage": 3}
+    tuned = chooser(1, scoring="roc_auc", **given).fit(*noisy_xor(60))
+    assert tuned.best_estimator_.get_params().items() >= given.items()
+    assert not tuned.best_params_.keys() & given
+
+
+@pytest.mark.parametrize("scale", [1, 1e-9, 1e9])
+def test_the_regressor_finds_the_true_size_at_any_scale(scale, tmp_path):
+    X, _ = noisy_xor()
+    y = pd.DataFrame({"u": X[:, 1] ^ X[:, 4], "v": X[:, 1]}) * scale
+    tuned = OptimalTreeRegressorCV(cv=2, backend="numpy").fit(X, y)
+    assert (tuned.get_n_leaves(), tuned.n_outputs_, tuned.score(X, y)) == (4, 2, pytest.approx(1))
+    tuned.save(tmp_path / "model.json")
+    assert gpuodt.load(tmp_path / "model.json").export_text() == tuned.export_text()
+    assert list(tuned.tree_.outcome.output_names) == ["u", "v"]
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "lists", "sparse"])
@@ -79,6 +167,7 @@ def test_limits_on_the_candidates(depth, leaves, expected):
     assert model.get_n_leaves() <= expected
 
 
+@pytest.mark.usefixtures("by_frontiers")
 @pytest.mark.parametrize(("least", "deepest"), [(0, 4), (2, 2)])
 def test_the_time_limit_covers_all_searches(least, deepest, monkeypatch):
     clock, solve_sizes = FakeClock(tick=0), search.solve_sizes
@@ -105,6 +194,7 @@ def test_the_time_limit_covers_all_searches(least, deepest, monkeypatch):
         assert warning.filename == __file__
 
 
+@pytest.mark.usefixtures("by_frontiers")
 def test_an_unproven_fold_is_told_once(monkeypatch):
     def stop_at_depth_3(data, problem, options, solve_sizes=search.solve_sizes):
         *smaller, last = solve_sizes(data, problem, options)
@@ -159,6 +249,7 @@ def interrupt(monkeypatch, name, after):
         ("solve", 0, 3, 3),
     ],
 )
+@pytest.mark.usefixtures("by_frontiers")
 def test_ctrl_c_keeps_the_best_model_so_far(name, after, n_folds, deepest, monkeypatch):
     X, y = noisy_xor()
     model = chooser()
@@ -173,6 +264,19 @@ def test_ctrl_c_keeps_the_best_model_so_far(name, after, n_folds, deepest, monke
     assert deepest == 1 or model.tree_.used_columns == [1, 4]
 
 
+def test_ctrl_c_among_batches_keeps_the_finished_folds(monkeypatch):
+    def run_two_folds(requests, fits, *rest, run=tuner.run, **more):
+        run(replace(requests, lists=requests.part(0, 2 * len(fits) // 3)), fits, *rest, **more)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tuner, "run", run_two_folds)
+    with pytest.raises(KeyboardInterrupt):
+        (model := chooser()).fit(*noisy_xor())
+    assert (model.result_.status, model.tree_.used_columns) == ("interrupted", [1, 4])
+    assert sum(key.startswith("split") for key in model.cv_results_) == 2
+
+
+@pytest.mark.usefixtures("by_frontiers")
 def test_ctrl_c_before_any_score_leaves_the_earlier_fit(monkeypatch):
     model = chooser(1).fit(*noisy_xor())
     tree = model.tree_
@@ -200,6 +304,9 @@ def test_it_is_saved_as_the_tree_that_it_chose(tmp_path):
         ({"scoring": lambda *_: np.nan}, "NaN on every fold"),
         ({"cv": 1}, "n_splits"),
         ({"cv": []}, "no folds"),
+        ({"shrinkage": [1, -1]}, "shrinkage"),
+        ({"min_samples_leaf": []}, "empty list"),
+        ({"max_thresholds": [4, 0]}, "max_thresholds"),
     ],
 )
 def test_a_failed_refit_names_its_cause_and_loses_nothing(changes, message):

@@ -24,6 +24,7 @@ from gpuodt import (
     OptimalTreeClassifierCV,
     OptimalTreeClustering,
     OptimalTreeRegressor,
+    OptimalTreeRegressorCV,
 )
 
 
@@ -41,6 +42,7 @@ def small_tree():
         OptimalTreeClassifier(),
         OptimalTreeClassifierCV(2, cv=2, max_thresholds=8, backend="numpy"),
         OptimalTreeRegressor(),
+        OptimalTreeRegressorCV(2, cv=2, min_samples_leaf=1, max_thresholds=8, backend="numpy"),
         OptimalTreeClustering(),
         OptimalForestClassifier(2, max_estimators=10, backend="numpy"),
     ]

@@ -154,17 +154,19 @@ class OptimalTree(SearchEstimator):
         X, y, sample_weight : optional
             As for `fit`. By default, the data and the tests of the last `fit`.
         """
-        sizes = self._sizes(X, y, sample_weight)
-        results = [size if isinstance(size, NoTree) else size.result_ for size in sizes]
+        _, sizes = self._sizes(X, y, sample_weight)
+        results = [size if isinstance(size, NoTree) else size[0].result_ for size in sizes]
         warn_of_sizes(results, self.time_limit)
-        return SizeFrontier([size for size in sizes if not isinstance(size, NoTree)])
+        return SizeFrontier([size[0] for size in sizes if not isinstance(size, NoTree)])
 
-    def _sizes(self, X: Any, y: Any, sample_weight: Any) -> list[Self | NoTree]:
-        """The models with at most 1, 2, ... leaves."""
+    def _sizes(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Training, list[tuple[Self, Solution] | NoTree]]:
+        """The models with at most 1, 2, ... leaves, each with what it was made from."""
         settings, training = self._again(X, y, sample_weight, Feature.SIZE_FRONTIER)
         problem = training.problem(settings)
         parameters = self.get_params(deep=False) | {"checkpoint": None}
-        models: list[Self | NoTree] = []
+        models: list[tuple[Self, Solution] | NoTree] = []
         for leaves, solution in enumerate(training.solve_sizes(problem, settings.options), 1):
             if isinstance(solution, NoTree):
                 models.append(solution)
@@ -173,8 +175,8 @@ class OptimalTree(SearchEstimator):
             model._conclude(
                 training, replace(problem, max_leaves=leaves), settings.options, solution
             )
-            models.append(model)
-        return models
+            models.append((model, solution))
+        return training, models
 
     def best_trees(
         self,

@@ -125,18 +125,19 @@ def conclude(
     tests = enumerate(nodes.test.tolist())
     splits = {node: prepared.condition(test) for node, test in tests if test >= 0}
     tree = build_tree(prepared.schema, splits, nodes.children, outcome, outcome.weights)
-    scope = _scope(prepared, problem)
+    bits = prepared.bits
+    n_tests = bits.n_cuts if isinstance(bits, Ranks) else bits.n_tests
+    scope = describe_scope(problem, n_tests, isinstance(bits, Ranks), prepared.words)
     return tree, replace(solution.result, scope=scope, seconds=Budget(options).seconds())
 
 
-def _scope(prepared: Prepared, problem: Problem) -> str:
+def describe_scope(problem: Problem, n_tests: int, are_cuts: bool, words: str) -> str:
+    """Which trees a proof covers. The cuts of ranked rows need not be distinct."""
     limits = ["any depth" if problem.max_depth is None else f"depth at most {problem.max_depth}"]
     if problem.max_leaves is not None:
         limits.append(f"at most {counted(problem.max_leaves, 'leaf', 'leaves')}")
     if problem.min_leaf > 1:
         limits.append(f"at least {problem.min_leaf:,} rows a leaf")
-    tests = counted(prepared.bits.n_tests, "distinct test")
-    if isinstance(prepared.bits, Ranks):
-        tests = counted(prepared.bits.n_cuts, "test")
-    over = f"{tests} ({prepared.words})" if prepared.words else "any tests"
+    tests = counted(n_tests, "test" if are_cuts else "distinct test")
+    over = f"{tests} ({words})" if words else "any tests"
     return f"all trees of {', '.join(limits)}, over {over}"

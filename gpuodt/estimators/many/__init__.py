@@ -1,0 +1,1 @@
+"""`fit_many`: many fits of one table."""

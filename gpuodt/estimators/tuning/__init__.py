@@ -1,0 +1,1 @@
+"""Cross-validation: what is tried, on which folds, and how it scores."""
