@@ -9,6 +9,7 @@ search also proves a line that no tree is below, and the corners of those lines 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuodt import search
+from gpuodt.data.bitsets import Bitsets
 from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.queries.refinement import SCORE_NOISE
 from gpuodt.methods.queries.subject import Subject
@@ -29,6 +31,8 @@ from gpuodt.search.precision import PRECISION, UNSHOWN
 from gpuodt.search.recount import rows_by_node
 from gpuodt.search.result import Nodes, Result, Solution
 from gpuodt.search.solver import unless_interrupted
+
+Solve = Callable[[Bitsets, Problem, SearchOptions], Solution]
 
 _START_DEPTH = 2  # trees this shallow are quick, and suggest nearly the right prices
 _STOPS = ("time_limit", "interrupted", "error")
@@ -46,12 +50,17 @@ class _Vertex(NamedTuple):
     prices: Reals  # under which no tree is cheaper
 
 
-def best_on_hull(subject: Subject, problem: Problem, options: SearchOptions) -> Solution:
-    return unless_interrupted(_Hull(subject, problem, options).solve())
+def best_on_hull(
+    subject: Subject, problem: Problem, options: SearchOptions, solve: Solve = search.solve
+) -> Solution:
+    return unless_interrupted(_Hull(subject, problem, options, solve).solve())
 
 
 class _Hull:
-    def __init__(self, subject: Subject, problem: Problem, options: SearchOptions) -> None:
+    def __init__(
+        self, subject: Subject, problem: Problem, options: SearchOptions, solve: Solve
+    ) -> None:
+        self._solver = solve
         assert subject.labelled
         self._data, self._labelled = subject.prepared.bits, subject.labelled
         self._budget = Budget(options)
@@ -175,12 +184,12 @@ class _Hull:
                 saved = search.solve(self._data, problem, replace(options, time_limit=0))
                 if saved.result.status != "time_limit":
                     return saved
-            return search.solve(self._data, problem, options)
+            return self._solver(self._data, problem, options)
         except search.Interrupted as stop:
             return stop.solution
 
     def _tree(self, nodes: Nodes, prices: Reals) -> _Tree:
-        """Each leaf takes its cheaper label."""
+        """Each leaf that has no label takes the cheaper one."""
         (_, numbers, weights, _), positive = self._labelled, self._positive
         labels, point = np.full(len(nodes.test), -1), np.zeros(2)
         for node, rows in enumerate(rows_by_node(self._data, nodes)):
@@ -188,6 +197,8 @@ class _Hull:
                 kinds = numbers[rows] == positive
                 at_stake = np.bincount(kinds, None if weights is None else weights[rows], 2)
                 kind = int((prices * at_stake).argmin())
+                if nodes.labels is not None:  # a constrained search chose them
+                    kind = int(nodes.labels[node] != positive)
                 labels[node] = 1 - positive if kind else positive
                 point[kind] += at_stake[kind]
         return _Tree(float(self._loss(*point[:, None])[0]), point, nodes._replace(labels=labels))
