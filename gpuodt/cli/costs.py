@@ -21,9 +21,10 @@ def _class(name: str, classes: dict[str, Any]) -> Any:
 
 
 def label_of(name: str | None, tree: Any) -> Any:
-    """The class, or the regressor's output, that `--label` names."""
+    """The class, or the regressor's output, that `--label` names or that it named in the fit."""
     if name is None:
-        return None
+        focus = getattr(tree.outcome, "focus", None)
+        return None if focus is None else tree.classes[focus]
     if tree.outcome.kind not in ("classes", "values"):
         raise ValueError(f"--label names a class, and this tree holds {tree.outcome.kind}.")
     labels = tree.classes if tree.outcome.kind == "classes" else tree.outcome.names

@@ -62,6 +62,7 @@ def fit(
         given.remove("seed")
     with plain_messages():
         from gpuodt.cli.report import print_fit
+        from gpuodt.tree.outputs import position_of
 
         reading, outputs = (columns, layout, notation), [out, plot, chosen.checkpoint]
         tuning = validation.parameters()
@@ -79,6 +80,9 @@ def fit(
         interrupted = fit_model(model, data.X, data.y, **weights)
         for tree in trees_of(model):
             tree.targets = data.targets
+            if job.label is not None:
+                focus = position_of(job.label, tree.classes, "classes with any weight")
+                tree.outcome = replace(tree.outcome, focus=focus)
         report = partial(print_fit, model, job._replace(data=data), held, demands, as_json)
         deliver(model, out, report, plot, partial(save_plot, model))
     if interrupted or model.result_.status == "error":

@@ -67,9 +67,7 @@ class Goal:
     ] = None
     label: Annotated[
         str | None,
-        _option(
-            "The class that --fair, --monotone and --holdout speak of; else the last.", "CLASS"
-        ),
+        _option("The class whose probability matters; by default the last.", "CLASS"),
     ] = None
     # Only `fit` has options for these.
     method: str = "optimal"

@@ -18,7 +18,9 @@ FORMATS = "CSV or other text (also .gz), ARFF, Parquet or xlsx."
 Model = Annotated[Path, typer.Argument(help="A file from `gpuodt fit --out`.")]
 Label = Annotated[
     str | None,
-    typer.Option(help="The class to give probabilities of; by default the last.", metavar="CLASS"),
+    typer.Option(
+        help="The class whose probability matters: the fit's, or the last.", metavar="CLASS"
+    ),
 ]
 
 

@@ -48,6 +48,8 @@ def score(
     notation: options.Notation,
 ) -> None:
     """Say how well a saved model does on a table with known outcomes, in all and leaf by leaf."""
+    if compared.fairness != "parity" and not compared.fair:
+        raise typer.BadParameter("--fairness goes with --fair.")
     with plain_messages():
         from gpuodt.cli import printing
         from gpuodt.cli.costs import label_of

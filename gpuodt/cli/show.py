@@ -74,7 +74,9 @@ def show(
             write_csv(frame_lines(fitted.leaf_table(label=chosen)), None)
             return
         export = getattr(fitted, "export_text" if format == "text" else f"to_{format}")
+        chosen = chosen if output == "probability" else None
         text = export(output, label=chosen) if is_code else export(max_depth=depth)
         if output == "probability" and label is None:
-            note(f"The probability is that of {str(fitted.classes_[-1])!r}; see --label.")
+            meant = fitted.classes_[-1] if chosen is None else chosen
+            note(f"The probability is that of {str(meant)!r}; see --label.")
         print(text.removesuffix("\n"))

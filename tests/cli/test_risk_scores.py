@@ -230,6 +230,23 @@ def test_mistakes_are_named(line, code, cause):
     assert not Path("m.json").exists()
 
 
+@pytest.mark.parametrize("objective", ["error", "brier"])
+def test_the_model_remembers_the_label(objective):
+    assert ("P(bad)" in run(f"{FIT} --label Bad --objective {objective}").stdout) == (
+        objective == "brier"
+    )
+    assert "rates are of bad" in run("score m.json t.csv").stdout
+    assert "rates are of good" in run("score m.json t.csv --label good").stdout
+    done, model = run("show m.json --format sql --output probability"), load("m.json")
+    assert (
+        done.stdout.strip()
+        == model.to_sql("probability", label="bad")
+        != model.to_sql("probability")
+    )
+    assert "that of 'bad'" in done.stderr
+    assert run("show m.json --format sql").stdout.strip() == model.to_sql()
+
+
 def test_score_without_the_outcome(loans):
     run(FIT)
     loans.rename(columns={"status": "guess"}).to_csv("n.csv", index=False)

@@ -28,6 +28,7 @@ class Classes(Outcome):
     adjusted: NDArray[np.float64] | None = None
     # [nodes, classes]: the rows of each class, where they have weights.
     class_rows: NDArray[np.int64] | None = None
+    focus: int | None = None  # the position of the class that a user asked to be shown
 
     @classmethod
     def of(
@@ -90,7 +91,9 @@ class Classes(Outcome):
         return counts[node, np.arange(len(self.classes)) != self.chosen[node]].sum()
 
     def watched(self, node: int) -> int:
-        """The class whose rate a leaf shows: the last of two, or else the leaf's own."""
+        """The class whose rate a leaf shows: by default the last of two, or else its own."""
+        if self.focus is not None:
+            return self.focus
         if len(self.classes) == 2:
             return 1
         is_class = self.chosen[node] < len(self.classes)
@@ -145,6 +148,8 @@ class Classes(Outcome):
 
     def to_json(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         fields: dict[str, Any] = {"classes": classes_to_json(self.classes)}
+        if self.focus is not None:
+            fields["focus"] = self.focus
         optional = {"probabilities": self.adjusted, "class_rows": self.class_rows}
         extra = {key: values for key, values in optional.items() if values is not None}
         if len(self.labels) > len(self.classes):
@@ -165,8 +170,10 @@ class Classes(Outcome):
                 and any(each),
                 f"node {number} lacks a count for each class",
             )
+        focus = field(fields, "focus", int) if "focus" in fields else None
+        require(focus is None or 0 <= focus < len(classes), "'focus' is not a class's position")
         if "outcome" not in fields:
-            return cls.of(counts, classes)
+            return replace(cls.of(counts, classes), focus=focus)
         labels = labels_field(fields, "labels") if "labels" in fields else classes
         require(
             labels[: len(classes)].tolist() == classes.tolist(),
@@ -181,7 +188,7 @@ class Classes(Outcome):
                 "a node's 'class_rows' are not counts that add up to its rows",
             )
             rows = by_class.astype(np.int64)
-        outcome = cls.of(counts, classes, rows, chosen, labels)
+        outcome = replace(cls.of(counts, classes, rows, chosen, labels), focus=focus)
         if "probabilities" not in nodes[0]:
             return outcome
         adjusted = vectors(nodes, "probabilities", len(classes))
