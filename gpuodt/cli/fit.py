@@ -65,11 +65,11 @@ def fit(
         from gpuodt.tree.outputs import position_of
 
         reading, outputs = (columns, layout, notation), [out, plot, chosen.checkpoint]
-        tuning = validation.parameters()
         job = load_job(source, goal, chosen, demands, reading, given, outputs)
         if method == "column-generation":
             job.parameters["random_state"] = chosen.seed
         data, held = job.data, None
+        tuning = validation.parameters(job.classes, job.label)
         model = goal.estimator(data.y, **job.parameters, **tuning)
         if validation.holdout:
             by_class = goal.task == "classification"
@@ -83,7 +83,9 @@ def fit(
             if job.label is not None:
                 focus = position_of(job.label, tree.classes, "classes with any weight")
                 tree.outcome = replace(tree.outcome, focus=focus)
-        report = partial(print_fit, model, job._replace(data=data), held, demands, as_json)
+        report = partial(
+            print_fit, model, job._replace(data=data), held, demands, validation, as_json
+        )
         deliver(model, out, report, plot, partial(save_plot, model))
     if interrupted or model.result_.status == "error":
         raise typer.Exit(INTERRUPTED if interrupted else DEVICE_FAILED)

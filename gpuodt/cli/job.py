@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 import typer
 
 from gpuodt.cli import options
+from gpuodt.cli.costs import classes_of
 from gpuodt.cli.demands import Demands, Groups, read_groups
 from gpuodt.cli.fit_options import ColumnOptions, SearchOptions
 from gpuodt.cli.goal import Goal
 from gpuodt.cli.method import RENAMED
+from gpuodt.cli.names import find
 from gpuodt.cli.outputs import check_outputs
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ class Source:
 class Job(NamedTuple):
     data: Data
     parameters: dict[str, Any]  # of the estimator
+    classes: list[Any]  # none, but for a classifier
     label: Any  # the class of interest, if one was named
     groups: list[Groups]
     directions: dict[str, int]  # of the monotone columns, for that class
@@ -69,8 +72,6 @@ def load_job(
     outputs: Iterable[Path | None],
 ) -> Job:
     """Nothing is read before the options and the `outputs` are known to be usable."""
-    from gpuodt.cli.costs import classes_of
-    from gpuodt.cli.names import find
     from gpuodt.cli.training import load_example, load_table
 
     # What is not given is left to the estimator, since the methods' defaults differ.
@@ -91,7 +92,7 @@ def load_job(
         label = classes[find(goal.label, list(classes), "label")]
     is_last = label is None or label == max(classes.values())
     if not is_last and (goal.objective or "").lower() == "f1":
-        raise ValueError(f"F1 is about the last class, {max(classes)!r}, and not --label {label}.")
+        raise ValueError(f"F1 is about the last class, {max(classes.values())!r}, not {label!r}.")
     if groups := read_groups(demands.fair, data.X):
         if label is None and len(classes) > 2:
             raise ValueError("With more than two classes, --fair needs the --label to compare.")
@@ -100,4 +101,4 @@ def load_job(
         # The estimator's directions are those of the last class.
         sign = 1 if is_last else -1
         parameters["monotonic_cst"] = {name: sign * each for name, each in directions.items()}
-    return Job(data, parameters, label, groups, directions)
+    return Job(data, parameters, list(classes.values()), label, groups, directions)

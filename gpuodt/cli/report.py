@@ -16,6 +16,7 @@ from gpuodt.cli.measures import disparities
 from gpuodt.cli.method import RENAMED, is_forest, trees_of
 from gpuodt.cli.printing import Line
 from gpuodt.cli.training import Data
+from gpuodt.cli.validation import Validation
 from gpuodt.estimators.fitting.parameters import parse_penalty
 from gpuodt.search.result import chosen_tests
 from gpuodt.tree.outcomes.base import rounded
@@ -34,7 +35,9 @@ _ADVICE = {
 }
 
 
-def print_fit(model: Any, job: Job, held: Data | None, demands: Demands, as_json: bool) -> None:
+def print_fit(
+    model: Any, job: Job, held: Data | None, demands: Demands, validation: Validation, as_json: bool
+) -> None:
     """`job.data` has the rows of the fit, and `held` any others."""
     interrupted = model.result_.status == "interrupted"
     chosen = getattr(model, "best_estimator_", model)
@@ -55,7 +58,11 @@ def print_fit(model: Any, job: Job, held: Data | None, demands: Demands, as_json
             # Ctrl-C does not wait for it.
             cart = None if interrupted else fit_cart(chosen, job.data, held)
         finally:
-            lines = [*_quality(chosen, job, cart), *_tuning(model), *_monotone(model, job)]
+            lines = [
+                *_quality(chosen, job, cart),
+                *_tuning(model, validation),
+                *_monotone(model, job),
+            ]
             lines += printing.fairness_lines(disparities(model, job.data, *fairness))
             print(printing.labelled([*lines, *_proof(model)]))
         if held:
@@ -93,7 +100,7 @@ def _quality(model: Any, job: Job, cart: Baseline | None) -> list[Line]:
     return lines
 
 
-def _tuning(model: Any) -> list[Line]:
+def _tuning(model: Any, validation: Validation) -> list[Line]:
     """The choice, as the options that would make it again."""
     if not hasattr(model, "best_params_"):
         return []
@@ -103,7 +110,7 @@ def _tuning(model: Any) -> list[Line]:
         for name, value in model.best_params_.items()
         if value is not None or name != "max_leaf_nodes"
     )
-    score = f"mean {model.scoring or 'score'} {rounded(model.best_score_)}"
+    score = f"mean {validation.scoring or 'score'} {rounded(model.best_score_)}"
     return [("Chosen", f"{chosen}, by cross-validation ({score})")]
 
 

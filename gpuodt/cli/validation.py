@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpuodt.cli.fit_options import panel, share
+from gpuodt.cli.names import find
 
 if TYPE_CHECKING:
     from gpuodt.cli.training import Data
 
 # What each means when it is given without a value.
 BARE = {"--cv": "5", "--holdout": "25%"}
+
+# These scorers of scikit-learn's would take the class 1 for the positive one, whatever the labels.
+_OF_ONE_CLASS: dict[str, tuple[str, dict[str, Any]]] = {
+    "average_precision": ("average_precision_score", {"response_method": "predict_proba"}),
+    "neg_brier_score": (
+        "brier_score_loss",
+        {"response_method": "predict_proba", "greater_is_better": False},
+    ),
+    **{
+        name: (f"{name}_score", {"zero_division": 0})
+        for name in ("f1", "precision", "recall", "jaccard")
+    },
+}
 
 _option = panel("New rows")
 
@@ -39,15 +54,18 @@ class Validation:
         if self.holdout in (0, 1):
             raise typer.BadParameter("--holdout must leave rows on both sides, as 25% does.")
 
-    def parameters(self) -> dict[str, Any]:
-        from sklearn.metrics import get_scorer_names
-
-        from gpuodt.cli.names import find
+    def parameters(self, classes: Sequence[Any], label: Any) -> dict[str, Any]:
+        """Of the estimator. `classes` are those of the rows, and `label` the one that matters."""
+        from sklearn import metrics
 
         if not self.scoring:
             return {"cv": self.cv} if self.cv else {}
-        name = find(self.scoring.replace("-", "_"), get_scorer_names(), "scorer")
-        return {"cv": self.cv, "scoring": name}
+        name = scorer = find(self.scoring.replace("-", "_"), metrics.get_scorer_names(), "scorer")
+        if name in _OF_ONE_CLASS and len(classes) == 2:
+            function, how = _OF_ONE_CLASS[name]
+            positive = max(classes) if label is None else label
+            scorer = metrics.make_scorer(getattr(metrics, function), pos_label=positive, **how)
+        return {"cv": self.cv, "scoring": scorer}
 
 
 def shuffled(data: Data, seed: int) -> Data:

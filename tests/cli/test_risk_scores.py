@@ -158,7 +158,7 @@ def test_held_out_rows_take_no_part_in_the_fit(loans):
         assert f"{label}: AUC {expected_scores(each, held.X, held.y)['roc_auc']:.4g}" in report
 
 
-@pytest.mark.parametrize("line", [f"{FIT} --scoring ROC-AUC"])
+@pytest.mark.parametrize("line", [f"{FIT} --scoring ROC-AUC", REGRESS])
 def test_cross_validation_prints_options_that_give_its_tree(loans, line):
     loans.sort_values("income").to_csv("t.csv", index=False)
     chosen = words(run(f"{line} --cv 3").stdout).split("Chosen: ")[1].split(", by cross")[0]
@@ -166,6 +166,17 @@ def test_cross_validation_prints_options_that_give_its_tree(loans, line):
     assert "income" in text  # folds in the file's order would each hold incomes that are new
     run(f"{line.split(' --scoring')[0]} {chosen}")
     assert load("m.json").export_text() == text
+
+
+@pytest.mark.parametrize("name", ["average_precision", "recall", "neg_brier_score"])
+def test_a_scorer_of_one_class_is_about_the_label(loans, name):
+    def best_score(line):
+        fixed = "--depth 1 --min-leaf 1 --shrinkage 0 --cv 2 --json"
+        return json.loads(run(f"{FIT} {fixed} --scoring {name} {line}").stdout)["cv"]["best_score"]
+
+    of_text = best_score("--label bad")
+    loans.assign(status=(loans["status"] == "bad").astype(int)).to_csv("t.csv", index=False)
+    assert of_text == pytest.approx(best_score(""))
 
 
 @pytest.mark.parametrize("more", ["--fair SEX --ignore sex", "--fair sex=M --fairness opportunity"])
