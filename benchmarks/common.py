@@ -58,6 +58,21 @@ def generate(n_rows, n_tests, n_classes=2, seed=0):
     return X[:, :n_tests], y
 
 
+def long_table(n_rows, n_columns, is_real=False, seed=0):
+    """Correlated columns, and a target with interactions and noise."""
+    rng = np.random.default_rng(seed)
+    X, y = np.empty((n_rows, n_columns)), np.empty(n_rows, float if is_real else np.int8)
+    slopes = rng.normal(size=n_columns - 4) / 3
+    for first in range(0, n_rows, step := 1 << 16):
+        part = X[first : first + step]
+        part[:] = rng.normal(size=part.shape) + 0.5 * rng.normal(size=(len(part), 1))
+        a, b, c, d = part.T[:4]
+        value = a * b + np.sin(2 * c) + (d > 0.3) * a / 2 + part[:, 4:] @ slopes
+        value += rng.logistic(size=len(part)) / 2
+        y[first : first + step] = value if is_real else value > 0
+    return X, y
+
+
 def ours(depth, **parameters):
     defaults = {"backend": "cpu", "n_jobs": 1, "verbose": False}
     return OptimalTreeClassifier(depth, **defaults | parameters)

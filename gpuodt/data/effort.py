@@ -53,6 +53,25 @@ def auto_size(
     return next((size for size in sizes if _units(size, depth) * unit <= allowed), 1)
 
 
+def histogram_size(tallies: Tallies, n_columns: int, depth: int, min_leaf: int) -> int:
+    """The most tests on so many columns that histograms search within the same budget."""
+    effort, n_rows = Effort.of(tallies, 0.0), tallies.size
+    allowed = BUDGET * math.sqrt(n_rows) * 4.0 ** (depth - 4)
+    unit = _unit(0, tallies.n_outputs, min_leaf, effort) * (depth - 3)
+    rows = n_rows * sum(math.comb(n_columns, size) for size in range(1, depth))
+    each_test = effort.channels / 12 or 1 / 80
+
+    def work(size: int) -> float:
+        return math.comb(size, depth - 1) * size * unit + rows * (8 + size * each_test)
+
+    return next((size for size in range(MAX_AUTO_TESTS, 0, -1) if work(size) <= allowed), 1)
+
+
+def affords_moves(n_cells: int, memory_limit: int | None) -> bool:
+    """Whether there is room to rank so many cells, for moving a tree's cuts."""
+    return n_cells * _CELL_BYTES <= min(memory_limit or _MOST_BYTES, _MOST_BYTES)
+
+
 def local_search_size(tallies: Tallies, min_leaf: int, memory_limit: int | None) -> int:
     """The most tests for a deep tree that is improved three levels at a time."""
     size = auto_size(tallies.size, tallies.n_outputs, 3, min_leaf, Effort.of(tallies, 0.0))

@@ -131,6 +131,13 @@ class Questions:
         """A test that parts the rows as the cut does."""
         return self._find(number)[1]
 
+    def number(self, test: Test) -> int:
+        """The inverse of `test`."""
+        for first, (feature, own) in zip(self._first_cut.tolist(), self._axes, strict=False):
+            if own == (test._replace(position=-1) if feature.ordered else test):
+                return first - 1 + (test.position + test.missing) * feature.ordered
+        raise ValueError(f"No axis has {test}.")
+
     def condition(self, number: int) -> tuple[Condition, bool]:
         """The cut in a reader's terms, and whether that negates it."""
         feature, test, is_negated = self._find(number)

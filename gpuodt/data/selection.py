@@ -40,6 +40,8 @@ _FEW_TESTS, _FEW_TESTS_A_COLUMN = 256, 16
 
 _SCREENED = 128  # columns of a wide table that get a spread of cuts for their gain at the root
 
+_CHOSEN = "cuts chosen"
+
 _FULL_CART_DEPTH = 6  # past it, a budget of leaves decides where CART grows
 _MAX_CART_DEPTH = 256  # keeps the recursion within Python's stack
 _UNPROVABLE_LEAVES = range(12, MAX_AUTO_TESTS // 2)  # past these, CART's own tests fill the room
@@ -138,12 +140,20 @@ def select(features: list[Feature], tallies: Tallies, wanted: CandidateOptions) 
             others = itertools.chain(first, candidates(cart, bins, rest, room // 2, room))
             _fill(tests, own, (test for test in others if test.column in rest), rest, room)
             seen = "targets" if tallies.labels is None else "labels"
-            chosen = f"cuts chosen with the {seen} in view, {whose}"
+            chosen = f"{_CHOSEN} with the {seen} in view, {whose}"
         else:
             own.sort(key=lambda test: -cart.proposals.get(test, 0))
             spread = candidates(cart, bins, rest, MAX_TESTS, max(cuts, SINGLE_LEVELS))
             _fill_each(tests, itertools.chain(own, spread), rest, cuts)
     return Selection(sorted(tests), _describe(features, list(rest.values()), chosen))
+
+
+def has_further_rounds(wanted: CandidateOptions, words: str) -> bool:
+    """Whether a fit over the tests that `words` describe goes on to cuts around its tree's."""
+    depth = min(wanted.max_depth or 0, (wanted.max_leaves or sys.maxsize) - 1)
+    is_plain = not (wanted.restriction or wanted.leaf_seconds or wanted.extra_depth)
+    is_chosen = wanted.max_thresholds == "auto" and words.startswith(_CHOSEN)
+    return is_plain and is_chosen and depth in (4, 5)
 
 
 def _needs_screen(features: list[Feature], tallies: Tallies) -> bool:

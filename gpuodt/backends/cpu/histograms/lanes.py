@@ -45,8 +45,9 @@ def as_type_of(typing: Any, vector: Any, base: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, byte: Any) -> Any:
+def prefetch(typing: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), args[0], I32(0), I32(3), I32(1))
+        where = builder.bitcast(args[0], ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(3), I32(1))
 
-    return types.void(byte), emit
+    return types.void(address), emit

@@ -115,7 +115,7 @@ class BinaryStages:
         return found if found and found.seconds <= time else None
 
     def _sweep_axes(self, estimate: Estimate) -> None:
-        """After each axis, the frames read the children of the first-ranked tests off its table."""
+        """Between axes, a frame reads the children of the first-ranked tests off the table."""
         root, histograms, saved = self._root, self._space.histograms, self._driver.saved.blocks
         if not (tuples := histograms.parent) or tuples.grid != estimate.grid:
             before, tuples = tuples, Tuples(self._space, estimate.grid)
@@ -124,13 +124,13 @@ class BinaryStages:
             if root.key in saved:
                 tuples.restore(saved[root.key])
         request = BlockRequest(root, NO_BOUND, INFINITE, False, False, estimate.seconds, 0)
-        axes, n_swept = tuples.axes_of(root.cover.tests), 0
+        axes, due = tuples.axes_of(root.cover.tests), 0.0
         while tuples.open_axis and not self._incumbent.is_proven:
-            if (ranks := int((axes <= tuples.open_axis).argmax())) > n_swept:
-                self._search((n_swept := ranks) - 1, math.inf)
-            else:
-                make = partial(AxisBatch, histograms, estimate, saved)
-                self._driver.sweep([request], lambda _: None, make)
+            make = partial(AxisBatch, histograms, estimate, saved)
+            self._driver.sweep([request], lambda _: None, make)
+            if tuples.open_axis and self._budget.seconds() >= due:
+                self._search(int((axes <= tuples.open_axis).argmax()) - 1, math.inf)
+                due = self._budget.seconds() + _LONGEST_TURN
 
     def _sweep_children(self) -> None:
         """Frames find good trees sooner, so they get any search that may not end in time."""

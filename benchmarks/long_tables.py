@@ -1,0 +1,155 @@
+"""Depths 4 and 5 on long numeric tables. It also runs on a checkout without the histogram sweep.
+
+Parts:
+  one       one core, on generated tables
+  real      one core, on flights, skin and adult (tables/NAME.csv.gz in the data folder)
+  millions  two cores, with the peak memory of the process beside the input
+  threads   two threads beside two processes
+  plot      both sweeps against rows and bins, as sweeps.png
+"""
+
+import multiprocessing
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+from common import Report, in_new_process, load, long_table, ours, parser, time_fit
+from matplotlib.figure import Figure
+
+from gpuodt import OptimalTreeRegressor
+
+
+def make(depth, bins, is_real, cap, n_jobs=1):
+    settings = {"max_thresholds": bins - 1, "time_limit": cap, "n_jobs": n_jobs}
+    if is_real:
+        return OptimalTreeRegressor(depth, backend="cpu", verbose=False, **settings)
+    return ours(depth, **settings)
+
+
+def warm_up(is_real=False):
+    for n_rows in (20_000, 40_000):
+        make(4, 16, is_real, None).fit(*long_table(n_rows, 6, is_real))
+
+
+def fit_generated(n_rows, n_columns, bins, depth, is_real, cap, n_jobs=1):
+    warm_up(is_real)
+    X, y = long_table(n_rows, n_columns, is_real)
+    seconds, model = time_fit(partial(make, depth, bins, is_real, cap, n_jobs), X, y, 3, 3)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    sizes = X.nbytes + y.nbytes, peak * (1 if sys.platform == "darwin" else 1024)
+    return cells(seconds, model), [f"{size / 1e6:,.0f}" for size in sizes]
+
+
+def cells(seconds, model):
+    result = model.result_
+    return f"{'' if result.optimal else 'over '}{seconds:.3g}", f"{result.objective:,.7g}"
+
+
+def one(options, report):
+    report.table("Rows x columns x bins", "Depth", "Loss", "Seconds", "Objective")
+    for *shape, depth, is_real in [
+        (200_000, 12, 32, 4, False),
+        (300_000, 12, 8, 5, False),
+        (200_000, 12, 16, 4, True),
+    ]:
+        found, _ = fit_generated(*shape, depth, is_real, options.cap)
+        report.row(" x ".join(map(str, shape)), depth, "squared" if is_real else "errors", *found)
+
+
+def real(options, report):
+    warm_up()
+    report.table("Table", "Rows", "Bins", "Depth", "Seconds", "Errors")
+    for name in ("flights", "skin", "adult"):
+        table = pd.read_csv(options.data / "tables" / f"{name}.csv.gz")
+        X, y = table.iloc[:, :-1], table.iloc[:, -1]
+        for bins, depth in [(32, 4), (8, 5)]:
+            found = time_fit(partial(make, depth, bins, False, options.cap), X, y, 3, 3)
+            report.row(name, f"{len(X):,}", bins, depth, *cells(*found))
+
+
+def millions(options, report):
+    report.table("Rows x 16 columns", "Bins", "Depth", "Seconds", "Errors", "Input, MB", "Peak, MB")
+    for n_rows in options.rows:
+        for bins, depth in [(32, 4), (8, 5)]:
+            case = n_rows, 16, bins, depth, False, options.cap, 2
+            found, sizes = in_new_process(fit_generated, *case)
+            report.row(f"{n_rows:,}", bins, depth, *found, *sizes)
+
+
+def _timed(case, n_jobs, barrier=None):
+    name, depth, bins, folder = case
+    X, y = load(folder, name) if isinstance(name, str) else long_table(*name)
+    model = ours(depth, n_jobs=n_jobs, max_thresholds=bins - 1 if bins else "auto")
+    ours(depth, max_thresholds=model.max_thresholds, time_limit=0.5).fit(X[:40_000], y[:40_000])
+    if barrier:
+        barrier.wait()
+    started = time.perf_counter()
+    model.fit(X, y)
+    return time.perf_counter() - started
+
+
+def threads(options, report):
+    cases = [((1_000_000, 12), 4, 32), ((1_000_000, 12), 5, 8), ((1_000_000, 16), 3, None)]
+    cases += [((300_000, 12), 4, None), ("splice-1", 4, None), ("spambase", 5, None)]
+    cases += [("vehicle", 5, None), ("yeast", 6, None)]
+    report.table("Table", "Depth", "Bins", "One thread, s", "Two, s", "Two processes, s", "Share")
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(2, context) as pool, context.Manager() as manager:
+        for case in ((*each, options.data) for each in cases):
+            alone, both = (pool.submit(_timed, case, n_jobs).result() for n_jobs in (1, 2))
+            apart = max(pool.map(_timed, [case] * 2, [1] * 2, [manager.Barrier(2)] * 2))
+            times = (f"{seconds:.2f}" for seconds in (alone, both, apart))
+            report.row(*case[:2], case[2] or "", *times, f"{apart / 2 / both:.0%}")
+
+
+def plot(options, report):
+    from gpuodt.search.frames.binary import histograms
+
+    warm_up()
+    only = {
+        "bitsets": lambda: mock.patch.object(histograms, "_LEAST_SECONDS", np.inf),
+        "histograms": lambda: mock.patch.object(histograms.Estimate, "seconds", 0.0),
+        "the search's choice": nullcontext,
+    }
+    panels = {
+        "rows, at 16 bins": [
+            (n, n, 16) for n in (1_000, 4_000, 16_000, 64_000, 256_000, 1_024_000)
+        ],
+        "bins, at 64,000 rows": [(bins, 64_000, bins) for bins in (2, 4, 8, 16, 32)],
+    }
+    figure = Figure((8, 3), layout="constrained")
+    report.table("12 columns, depth 4", "Sweep", "Seconds on one core")
+    for ax, (name, cases) in zip(figure.subplots(1, 2, sharey=True), panels.items(), strict=True):
+        for (label, patch), style in zip(only.items(), ("o-", "s-", "k:"), strict=True):
+            with patch():
+                times = [
+                    time_fit(partial(make, 4, bins, False, None), *long_table(n_rows, 12), 0.5)[0]
+                    for _, n_rows, bins in cases
+                ]
+            report.row(name, label, "; ".join(f"{seconds:.3f}" for seconds in times))
+            ax.loglog([case[0] for case in cases], times, style, label=label)
+        ax.set_xticks([case[0] for case in cases], [f"{case[0]:,}" for case in cases], size=8)
+        ax.set(xlabel=name)
+        ax.minorticks_off()
+        ax.grid(color="0.9")
+    figure.axes[0].set(ylabel="seconds on one core")
+    figure.axes[0].legend()
+    figure.savefig(options.out / "sweeps.png", dpi=100)
+
+
+PARTS = {"one": one, "real": real, "millions": millions, "threads": threads, "plot": plot}
+
+if __name__ == "__main__":
+    arguments = parser(__doc__, PARTS, data=False)
+    arguments.add_argument("--cap", type=float, default=600, help="seconds for one fit")
+    arguments.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    options = arguments.parse_args()
+    report = Report(options.out, "long_tables")
+    for part in options.only:
+        PARTS[part](options, report)
