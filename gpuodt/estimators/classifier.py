@@ -49,6 +49,9 @@ object, default="error"
     shrinkage : float, default=0
         Pulls each leaf's probabilities towards those of its ancestors: the step from a node of N
         rows to its child is divided by 1 + `shrinkage` / N. It changes no split, nor `result_`.
+    monotonic_cst : list of -1, 0 or 1, dict by column name, or None, default=None
+        For two classes: with 1 the second class's probability never falls as that column rises,
+        and with -1 it never rises. Leaves that would break this share one probability.
     max_thresholds : "auto", int or None, default="auto"
         The candidate cuts on each numeric column. None is every cut. So is "auto" where the depth
         and the size of the table allow; elsewhere it chooses cuts, CART's own among them.
@@ -105,7 +108,13 @@ object, default="error"
     min_weight_fraction_leaf: float = 0.0
     expert: dict[str, Any] | None = None
 
-    _objective_parameters = ("objective", "class_weight", "cost_matrix", "min_weight_fraction_leaf")
+    _objective_parameters = (
+        "objective",
+        "class_weight",
+        "cost_matrix",
+        "min_weight_fraction_leaf",
+        "monotonic_cst",
+    )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for the optimal tree.

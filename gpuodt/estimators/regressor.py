@@ -36,6 +36,9 @@ default="squared_error"
         leaf with all rows.
     shrinkage : float, default=0
         Pulls each leaf's value towards those of its ancestors, as in `OptimalTreeClassifier`.
+    monotonic_cst : list of -1, 0 or 1, dict by column name, or None, default=None
+        For squared error and one output: with 1 the prediction never falls as that column rises,
+        and with -1 it never rises. Leaves that would break this share one value.
     max_depth, min_samples_leaf, max_leaf_nodes, max_thresholds, strategy, time_limit, \
 memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.
@@ -59,7 +62,7 @@ memory_limit, checkpoint, backend, devices, n_jobs, constraints, client, verbose
     objective: Any = "squared_error"
 
     _outcome = Values
-    _objective_parameters = ("objective",)
+    _objective_parameters = ("objective", "monotonic_cst")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Search for the optimal tree, as `OptimalTreeClassifier.fit` does.

@@ -131,6 +131,14 @@ class Feature(Enum):
     ONLY_BELOW = _listed("OnlyBelow", _BY_PATH)
     PREDICATE = _listed("Predicate", "it may judge a leaf by its path", Need.PRICED_LABELS)
 
+    MONOTONIC_CST = Row(
+        "monotonic_cst",
+        (Need.SUMS, Need.RECURRENCE),
+        _lacks("it orders the leaves by the tests above them", Need.NO_TEST_LIST)
+        | _lacks("it searches the two sides of a split together", Need.SNAPSHOT),
+        "Pass only one of them.",
+    )
+
     SIZE_FRONTIER = Row("size_frontier")
     BEST_TREES = _listed("best_trees", "the next best trees hold subtrees that are not the best")
     PARETO_FRONT = _listed(

@@ -175,6 +175,7 @@ def read_settings(model: Any, uses: Sequence[Feature] = ()) -> Settings:
     cuts = "auto" if read.is_auto("max_thresholds") else read.limit("max_thresholds", 1, "'auto', ")
     if features := features_of(model):
         features += [*uses, *capabilities.of_options(options)]
+        features += [Feature.MONOTONIC_CST] * (getattr(model, "monotonic_cst", None) is not None)
         capabilities.check(features)
     return Settings(
         problem, options, cuts, leaf if is_share else None, tuple(features), penalty_share
