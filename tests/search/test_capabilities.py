@@ -82,6 +82,7 @@ LIMITS = {
     F.CLASS_WEIGHT: {"class_weight": {0: 1, 1: 2.3}},
     F.COST_MATRIX: {"cost_matrix": np.array([[0, 3], [1.7, 0]])},
     F.MIN_WEIGHT: {"min_weight_fraction_leaf": 0.21},
+    F.MONOTONIC_CST: {"monotonic_cst": [0, 0, 0]},  # `test_monotone.py` has those that bind
     "sizes": {"min_samples_leaf": 2, "max_leaf_nodes": 3, "split_penalty": 0.03},
 }
 MEANS = {

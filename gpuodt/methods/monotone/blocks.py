@@ -23,7 +23,7 @@ from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem
 
 _GAIN = 16  # ticks: a tree is better only by more than the arithmetic can blur
-_QUICK_WORK = 1e6  # of a kernel, in units of about 20 ns; longer work goes to another thread
+_QUICK_WORK = 2e5  # about the pairs of leaves compared; longer work goes to another thread
 _PAIR_BYTES = 48  # in a table, for each pair of tests
 _KEPT_SUMS = 1 << 14
 

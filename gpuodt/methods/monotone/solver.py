@@ -17,7 +17,7 @@ from gpuodt.backends import choose_backend
 from gpuodt.backends.cpu.monotone.isotonic import Order
 from gpuodt.backends.protocol import BackendError
 from gpuodt.data.bitsets import Bitsets
-from gpuodt.methods.ending import Ending
+from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.monotone.blocks import Blocks, Node, table_bytes
 from gpuodt.methods.monotone.bounds import Bounds
 from gpuodt.methods.monotone.order import MAX_LEAVES, Path, Splits, from_nodes, leaves_of, project
@@ -36,6 +36,7 @@ from gpuodt.search.result import Nodes, Solution
 from gpuodt.search.solver import unless_interrupted
 
 _FREE_SHARE = 0.5  # of the time, for the search with no order
+_BINDING = 0.05  # of the gain on one leaf
 _TABLES = 3  # that the memory must hold
 _NOISE = 1e-13  # relative, between two sums of the same costs
 _FINISHED = ("optimal", "imprecise")
@@ -83,7 +84,7 @@ class _Proof:
     def solve(self) -> Solution:
         for start in self._monotony.starts:
             self._offer(start)
-        nodes, result = self._without_order()
+        nodes, result = self._without_order(self._data)
         self._offer(from_nodes(self._data, nodes), wins_ties=True)
         self._bound, self._tolerance = result.lower_bound - self._objective.offset, result.tolerance
         status, budget = result.status, self._budget
@@ -103,15 +104,28 @@ class _Proof:
         result = series.concluded(result, budget, best.value, bound, status)
         return Solution(self._nodes(), restate(result, best.value, bound, status))
 
-    def _without_order(self) -> Solution:
+    def _without_order(self, data: Bitsets) -> Solution:
         limit = self._budget.after(_FREE_SHARE)
         options = replace(self._options, time_limit=None if limit == math.inf else limit)
         try:
-            return search.solve(self._data, self._problem, options)
+            return search.solve(data, self._problem, options)
         except search.Interrupted as stop:
             return stop.solution
 
+    def _start_from_free_columns(self) -> None:
+        """Where the order takes much of the trees' gain away, the best may not ask its columns."""
+        data, leaf, level = self._data, self._recount({}).costed.level, self._best.costed.level
+        if self._root.depth > 2 and level - self._bound > _BINDING * (leaf - self._bound):
+            free = np.flatnonzero(self._monotony.order.rank[2::2] == 0)
+            columns = data.columns[np.concatenate([[0], free + 1, [-1]])]
+            found = self._without_order(replace(data, columns=columns, source=data.source[free]))
+            self._offer(from_nodes(data, found.nodes))
+            if found.result.status in ("interrupted", "error"):
+                raise Stopped(found.result.status)
+
     def _prove(self) -> str:
+        self._budget.poll()
+        self._start_from_free_columns()
         rounded = round_for(self._objective, self._data, self._problem)
         retries = Retries(rounded, self._data, self._problem, by_rows=False)
         try:
