@@ -64,7 +64,7 @@ def print_fit(
                 *_monotone(model, job),
             ]
             lines += printing.fairness_lines(disparities(model, job.data, *fairness))
-            print(printing.labelled([*lines, *_proof(model)]))
+            print(printing.labelled([*lines, *_proof(model, job)]))
         if held:
             heading = (
                 "Held out",
@@ -127,11 +127,13 @@ def _monotone(model: Any, job: Job) -> list[Line]:
     return [("Monotone", f"{subject} {', and '.join(parts)}")]
 
 
-def _proof(model: Any) -> list[Line]:
-    result = model.result_
+def _proof(model: Any, job: Job) -> list[Line]:
+    result, scope = model.result_, model.result_.scope
+    if job.directions and job.classes:  # whichever class --label names
+        scope += f", those values being P({shown(model.classes_[-1])})"
     return [
         ("Status", _status(model)),
-        ("Scope", result.scope),
+        ("Scope", scope),
         ("Back end", f"{result.backend} ({result.kernels})"),
         ("Time", f"{result.seconds:.2f} s"),
     ]

@@ -195,6 +195,25 @@ def test_fair(loans, more):
 
 
 @pytest.mark.parametrize(
+    ("line", "direction", "sign"),
+    [(f"{FIT} --label bad", "up", -1), (FIT, "-1", -1), (REGRESS, "up", 1)],
+)
+def test_monotone(line, direction, sign):
+    def least_step():
+        grid = pd.MultiIndex.from_product([["f", "m"], range(4), range(1, 5)], names=COLUMNS)
+        model, X = load("m.json"), grid.to_frame(False)
+        values = model.predict(X) if "regression" in line else model.predict_proba(X)[:, 1]
+        return (sign * np.diff(values.reshape(2, 4, 4), axis=1)).min()
+
+    line += " --depth 3" if line == REGRESS else " --depth 3 --objective brier"
+    run(line)
+    assert least_step() < 0
+    report = words(run(f"{line} --monotone LATE={direction}").stdout)
+    assert least_step() >= 0
+    assert f"never {'falls' if direction == 'up' else 'rises'} as late grows" in report
+
+
+@pytest.mark.parametrize(
     ("cut", "more", "advice"),
     [
         (-1.5, "", None),

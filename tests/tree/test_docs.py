@@ -43,7 +43,7 @@ def test_the_tutorial(tmp_path, monkeypatch, capsys):
     matplotlib.use("agg")
     exec("\n".join(blocks("tutorial.md", "python")), {})
     pyplot.close("all")
-    assert capsys.readouterr().out.startswith(*blocks("tutorial.md", "text"))
+    assert capsys.readouterr().out.split() == "".join(blocks("tutorial.md", "text")).split()
 
 
 def test_shell_examples(tmp_path, monkeypatch):
