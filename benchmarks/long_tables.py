@@ -5,6 +5,7 @@ Parts:
   real      one core, on flights, skin and adult (tables/NAME.csv.gz in the data folder)
   millions  two cores, with the peak memory of the process beside the input
   threads   two threads beside two processes
+  pruning   the share of a sweep that bounds along the columns could not spare
   plot      both sweeps against rows and bins, as sweeps.png
 """
 
@@ -108,6 +109,40 @@ def threads(options, report):
             report.row(*case[:2], case[2] or "", *times, f"{apart / 2 / both:.0%}")
 
 
+def pruning(options, report):
+    """Each column's cuts are bisected as roots, under the interval bound and the known optimum."""
+    from gpuodt.search.frames.binary import histograms, tuples
+
+    report.table("Table at 32 bins, depth 4", "Roots left", "Triples that hold one")
+    tables = {"generated": long_table(60_000, 8)}
+    for name in ("eeg", "htru", "magic", "occupancy", "rice", "room", "wilt"):
+        table = np.loadtxt(options.data / "numeric" / f"{name}.txt.gz")
+        tables[name] = table[:, 1:], table[:, 0]
+    for name, (X, y) in tables.items():
+        spy = mock.patch.object(tuples, "best_trees", wraps=tuples.best_trees)
+        with spy as read, mock.patch.object(histograms.Estimate, "seconds", 0.0):
+            model = make(4, 32, False, None).fit(X, y)
+        job, table = next(c.args for c in reversed(read.call_args_list) if c.args[0].depth == 4)
+        cells = table.errors[0, 0].astype(np.int64)
+        cells = np.minimum(cells, cells.transpose(1, 0, 3, 2))
+        margins = (cells[:, 0] + cells[:, 1])[:, 1:, 1:].min(axis=-1)
+        prepared, by_column = model._memory.training.prepared, {}
+        for at, source in enumerate(prepared.bits.sources(job.tests[0, 1:])):
+            test, low = (question := prepared.questions[source]).test, question.low
+            yes = int((X[:, test.column] <= low).sum())
+            sides = (margins[:, at] + (len(y) - yes, yes)) // 2
+            by_column.setdefault(test.column, []).append((test.position, *sides))
+        n_left = 0
+        for cuts in by_column.values():
+            _, above, below = zip((0, 0, 0), *sorted(cuts), (0, 0, 0), strict=True)
+            for low, high in (intervals := [(0, len(cuts) + 1)]):
+                if high - low > 1 and below[low] + above[high] <= model.result_.objective:
+                    n_left, middle = n_left + 1, (low + high) // 2
+                    intervals += (low, middle), (middle, high)
+        share = n_left / margins.shape[1]
+        report.row(name, f"{share:.0%}", f"{1 - (1 - share) ** 3:.0%}")
+
+
 def plot(options, report):
     from gpuodt.search.frames.binary import histograms
 
@@ -143,7 +178,7 @@ def plot(options, report):
     figure.savefig(options.out / "sweeps.png", dpi=100)
 
 
-PARTS = {"one": one, "real": real, "millions": millions, "threads": threads, "plot": plot}
+PARTS = {part.__name__: part for part in (one, real, millions, threads, pruning, plot)}
 
 if __name__ == "__main__":
     arguments = parser(__doc__, PARTS, data=False)

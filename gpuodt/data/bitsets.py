@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuodt.data import threads
 
 MAX_ROWS = 2**28
 MAX_TESTS = 4096
@@ -234,10 +237,13 @@ def _lay_out(
 
     columns = np.empty((n_tests + 2, start[-1]), np.uint64)
     columns[[0, -1]] = np.packbits(marks, axis=1, bitorder="little").view(np.uint64)
-    for first in range(0, len(slots), _CHUNK_ROWS):
+
+    def turn(first: int) -> None:
         chunk = _transpose(bit_rows.take(slots[first : first + _CHUNK_ROWS], axis=0))
         words = slice(first // 64, first // 64 + chunk.shape[1])
         np.bitwise_and(chunk[:n_tests], columns[0, words], out=columns[1:-1, words])
+
+    threads.each(turn, range(0, len(slots), _CHUNK_ROWS), len(slots))
     return columns, start, used
 
 
@@ -250,19 +256,23 @@ def distinct_columns(
     """
     keep = np.zeros(len(masked), np.bool_)
     word = int(np.argmax(cover != 0))
-    bits = int(cover[word])
-    holds_first_row = (masked[:, word] & np.uint64(bits & -bits)) != 0
-    seen: set[tuple[int, bytes]] = set()
+    lowest = int(cover[word]) & -int(cover[word])
+    holds_first_row = (masked[:, word] & np.uint64(lowest)) != 0
+    seen: dict[tuple[int, int], list[int]] = {}  # by hash, so that no column is held twice
     constant = bytes(cover.nbytes)
     step = max(1, _CHUNK_WORDS // len(cover))
+
+    def turned(columns: int | slice) -> NDArray[np.uint64]:
+        return masked[columns] ^ (holds_first_row[columns, None] * cover)
+
     for first in range(0, len(masked), step):
-        chunk = slice(first, first + step)
-        oriented = masked[chunk] ^ (holds_first_row[chunk, None] * cover)
-        for index, column in enumerate(oriented, first):
-            key = kinds[index] if kinds else 0, column.tobytes()
-            if key not in seen and key[0] >= 0 and key[1] != constant:
-                seen.add(key)
-                keep[index] = True
+        for index, column in enumerate(turned(slice(first, first + step)), first):
+            kind, bits = kinds[index] if kinds else 0, column.tobytes()
+            if kind >= 0 and bits != constant:
+                alike = seen.setdefault((kind, zlib.crc32(bits)), [])
+                if not alike or all(turned(other).tobytes() != bits for other in alike):
+                    alike.append(index)
+                    keep[index] = True
     return keep
 
 
@@ -293,12 +303,17 @@ def _group_rows(
     A hash collision can only cut a group in two. That merges less and lowers the floor, and both
     are sound.
     """
-    key = np.zeros(len(answers), np.uint64)
-    for word in answers.T:
-        key ^= word
-        for _ in range(2):
-            key *= np.uint64(0x9E3779B97F4A7C15)
-            key ^= key >> np.uint64(32)
+    key, starts = np.zeros(len(answers), np.uint64), range(0, len(answers), _CHUNK_ROWS)
+
+    def mix(first: int) -> None:
+        own = key[first : first + _CHUNK_ROWS]
+        for word in answers[first : first + _CHUNK_ROWS].T:
+            own ^= word
+            for _ in range(2):
+                own *= np.uint64(0x9E3779B97F4A7C15)
+                own ^= own >> np.uint64(32)
+
+    threads.each(mix, starts, len(key))
     # Hash, class and row number share one word, since sorting is far faster than `argsort`.
     row_bits = np.uint64(len(key).bit_length())
     key <<= np.uint64(8)
@@ -309,9 +324,13 @@ def _group_rows(
     order = (key & ((np.uint64(1) << row_bits) - np.uint64(1))).astype(np.int32)
     changes = np.zeros(len(order), np.bool_)
     changes[0] = True
-    for word in answers.T:
-        word = word[order]
-        changes[1:] |= word[1:] != word[:-1]
+
+    def compare(first: int) -> None:
+        own = changes[first + 1 : first + _CHUNK_ROWS + 1]
+        for word in answers.take(order[first : first + _CHUNK_ROWS + 1], axis=0).T:
+            own |= word[1:] != word[:-1]
+
+    threads.each(compare, starts, len(key))
     return order, changes
 
 

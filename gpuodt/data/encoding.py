@@ -16,6 +16,7 @@ from gpuodt.data.text import are_whole_numbers
 # Past FEW_LEVELS, a level that occurs once is not listed: a rule could only memorise its row.
 FEW_LEVELS = 32
 MAX_LEVELS = 1024
+_LONGEST_COPY = 1 << 22  # rows; a longer column is read where it lies, which is slower
 
 
 def learn(
@@ -23,7 +24,8 @@ def learn(
 ) -> tuple[Column, NDArray[Any]]:
     """Describe a training column, and encode it. A row counts as so many `copies` of itself."""
     if series.levels is None:
-        values = np.ascontiguousarray(series.values)
+        is_copied = len(series.values) < _LONGEST_COPY
+        values = np.ascontiguousarray(series.values) if is_copied else series.values
         has_missing = values.dtype.kind not in "biu" and bool(is_missing(values).any())
         column = Column(name, series.kind, (), has_missing, series.utc, spelling=series.spelling)
         return column, values

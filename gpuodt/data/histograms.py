@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
+from gpuodt.data import threads
 from gpuodt.data.features import Feature
 from gpuodt.data.schema import is_missing
 from gpuodt.data.tallies import Tallies
 
 _MAX_CELLS = 1 << 21  # in one histogram
 _CHUNK = 1 << 16
+_SHARES = 4  # of the rows, each added up in a histogram of its own
 _LOOK_UP_FROM = 1 << 15  # rows
 _PREFIX_BITS = 20
 
@@ -37,12 +39,16 @@ class Histograms:
         self._stride = 1 if tallies.labels is None else tallies.n_outputs
         key_type = np.min_scalar_type(most * self._stride)
         self._keys = np.empty((len(features), tallies.n_rows), key_type)
-        edges = []
-        for keys, feature in zip(self._keys, features, strict=True):
-            edges.append(np.append(_fill_slots(keys, feature, n_bins, tallies.size), -1))
+
+        def fill(at: int) -> NDArray[np.intp]:
+            keys = self._keys[at]
+            edges = _fill_slots(keys, features[at], n_bins, tallies.size)
             if tallies.labels is not None:
                 keys *= self._stride
                 keys += tallies.labels
+            return np.append(edges, -1)
+
+        edges = threads.each(fill, range(len(features)), tallies.n_rows)
         sizes = [len(each) for each in edges]
         self.start = np.cumsum([0, *sizes])  # [features + 1]
         self.owner = np.repeat(np.arange(len(features)), sizes)  # [slots]
@@ -60,14 +66,20 @@ class Histograms:
 
     def _add_up(self, rows: NDArray[np.intp]) -> NDArray[np.int64]:
         table, width = self.tallies.table, len(self.features)
-        cells = np.zeros((self.start[-1], table.shape[1]), np.int64)
         step = max(1, _MAX_CELLS // max(width, table.shape[1]))
-        for at in range(0, len(rows), step):
-            some = rows[at : at + step]
-            slots = np.add(self._keys.take(some, axis=1).T, self.start[:-1], order="C").ravel()
-            members = np.ones(len(slots), np.int64), slots, np.arange(len(some) + 1) * width
-            cells += csc_array(members, (len(cells), len(some))) @ table.take(some, axis=0)
-        return cells
+        starts = range(0, len(rows), step)
+
+        def add(share: int) -> NDArray[np.int64]:
+            cells = np.zeros((self.start[-1], table.shape[1]), np.int64)
+            for at in starts[share::_SHARES]:
+                some = rows[at : at + step]
+                slots = np.add(self._keys.take(some, axis=1).T, self.start[:-1], order="C").ravel()
+                members = np.ones(len(slots), np.int64), slots, np.arange(len(some) + 1) * width
+                cells += csc_array(members, (len(cells), len(some))) @ table.take(some, axis=0)
+            return cells
+
+        first, *others = threads.each(add, range(min(len(starts), _SHARES) or 1), len(rows))
+        return sum(others, first)
 
     def _by_class(
         self, rows: NDArray[np.intp], weights: NDArray[np.int64] | None
@@ -76,7 +88,8 @@ class Histograms:
         cells = np.zeros(first_cell[-1], np.int64)
         step = max(1, _CHUNK // len(rows))
         weights = None if weights is None else weights.take(rows)
-        for first in range(0, len(self.features), step):
+
+        def count(first: int) -> None:
             offsets = first_cell[first : first + step + 1]
             into = cells[offsets[0] : offsets[-1]]
             for at in range(0, len(rows), _CHUNK):
@@ -85,6 +98,8 @@ class Histograms:
                     keys = keys + (offsets[:-1, None] - offsets[0])
                 each = None if weights is None else np.tile(weights[at : at + _CHUNK], len(keys))
                 into += np.bincount(keys.ravel(), each, len(into)).astype(np.int64, copy=False)
+
+        threads.each(count, range(0, len(self.features), step), len(rows))
         return cells.reshape(-1, self._stride)
 
     def rows_in(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data import threads
 from gpuodt.data.bitsets import Bitsets, check_size
 from gpuodt.data.features import Feature, Test
 from gpuodt.data.schema import Condition, is_missing
@@ -188,12 +190,16 @@ def rank(axes: list[Axis], n_rows: int, labels: NDArray[np.uint8] | None, n_clas
             "Round the values, or fit on a sample."
         )
     ranks, order = np.empty((2, len(axes), n_rows), np.int32)
-    for at, (rows, rises) in enumerate(_sorted_rows(axes)):
-        steps = np.concatenate(([0], rises), dtype=np.int32)
-        np.add(2 * rows, steps, out=order[at], casting="unsafe")
-        steps[0] = first_cut[at]
-        ranks[at, rows] = steps.cumsum(dtype=np.int32)
 
+    def fill(own: list[int]) -> None:
+        for at, (rows, rises) in zip(own, _sorted_rows([axes[at] for at in own]), strict=True):
+            steps = np.concatenate(([0], rises), dtype=np.int32)
+            np.add(2 * rows, steps, out=order[at], casting="unsafe")
+            steps[0] = first_cut[at]
+            ranks[at, rows] = steps.cumsum(dtype=np.int32)
+
+    by_column = groupby(range(len(axes)), lambda at: axes[at].feature.number)
+    threads.each(fill, [list(own) for _, own in by_column], n_rows)
     first_cut, words = first_cut.astype(np.int32), -(-n_rows // 64)
     columns: Any = _Columns(ranks, first_cut, (first_cut[-1] + 1, words))
     return Ranks(

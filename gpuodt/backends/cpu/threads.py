@@ -1,31 +1,12 @@
-"""How many threads to use, and work that several of them finish together."""
+"""Work that several threads finish together."""
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache
 
-import joblib
-
-
-def thread_count(n_jobs: int | None) -> int:
-    """`n_jobs` as scikit-learn counts them, except that None is all that this process may use."""
-    if n_jobs is not None:
-        return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
-    # joblib's worker processes get their share of the cores through this variable.
-    limit = os.environ.get("NUMBA_NUM_THREADS", "")
-    if limit.isdigit():
-        return max(1, min(int(limit), _cores()))
-    # Any other joblib worker has siblings that want the remaining cores.
-    return 1 if joblib.parallel.get_active_backend()[0].nesting_level else _cores()
-
-
-@cache
-def _cores() -> int:
-    return int(joblib.cpu_count())
+from gpuodt.data.threads import thread_count as thread_count
 
 
 class Chores:
