@@ -17,10 +17,11 @@ from gpuodt.data.nesting import Axis, find_axes
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.sums import Sums
 from gpuodt.search.batch import TABLE_COPIES
-from gpuodt.search.frames.binary.tuples import Tuples
+from gpuodt.search.frames.binary.tuples import Tuples, is_of_tuples
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import Node
 from gpuodt.search.options import DEFAULT_MEMORY
+from gpuodt.search.snapshot import Snapshot
 
 _LEAST_SECONDS = 0.05  # of a bitset sweep, for the axes to be worth finding
 _LEAST_ROWS = 256
@@ -57,7 +58,7 @@ class Histograms:
         self._room = (
             (memory_limit - packed) // 2 if memory_limit else max(DEFAULT_MEMORY, 2 * packed)
         )
-        self.saved: dict[bytes, bool] = {}  # whether a saved part of each node is of histograms
+        self._saved: dict[bytes, bool] = {}  # whether the saved work on a node is of histograms
         self.parent: Tuples | None = None  # of a root of depth 5, whose children are read off it
 
     @property
@@ -71,7 +72,7 @@ class Histograms:
 
     def estimate(self, node: Node, relaxed: bool, bitset_seconds: float) -> Estimate | None:
         """None if bitsets are likely to be faster, or if there is no room."""
-        is_saved = self.saved.get(node.key) if self.saved else None
+        is_saved = self._saved.get(node.key) if self._saved else None
         is_long = bitset_seconds >= _LEAST_SECONDS and node.cover.rows >= _LEAST_ROWS
         if is_saved is False or not (is_saved or is_long) or node.depth < 2 or not self.sweeper:
             return None
@@ -87,6 +88,11 @@ class Histograms:
             return None
         found = Estimate(grid, rates)
         return found if is_saved or found.seconds < bitset_seconds else None
+
+    def resume(self, saved: Snapshot) -> None:
+        """A node goes on in the way that its work was saved."""
+        self._saved = dict.fromkeys(saved.frames, False)
+        self._saved |= {key: is_of_tuples(part) for key, part in saved.blocks.items()}
 
     def has_swept(self, node: Node) -> bool:
         return self.parent is not None and self.parent.has_child(node)

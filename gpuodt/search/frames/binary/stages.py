@@ -19,7 +19,7 @@ from gpuodt.search.frames.binary.histogram_batch import AxisBatch
 from gpuodt.search.frames.binary.histograms import Estimate
 from gpuodt.search.frames.binary.space import BinarySpace
 from gpuodt.search.frames.binary.strategies import STRATEGIES, needful_passes
-from gpuodt.search.frames.binary.tuples import Tuples, is_of_tuples
+from gpuodt.search.frames.binary.tuples import Tuples
 from gpuodt.search.frames.protocol import Branch, Frame
 from gpuodt.search.improver import Improver
 from gpuodt.search.incumbent import QUICK_SECONDS, Incumbent
@@ -56,8 +56,7 @@ class BinaryStages:
 
     def start(self) -> None:
         root, space, incumbent = self._root, self._space, self._incumbent
-        saved = self._driver.saved.blocks
-        space.histograms.saved = {key: is_of_tuples(part) for key, part in saved.items()}
+        space.histograms.resume(self._driver.saved)
         block = max(1, min(root.depth, space.block_depth))
         rows = root.cover.rows >> (root.depth - block) if root.depth else 0
         is_quick = block_seconds(space.backend, len(root.cover.tests), rows, block) < QUICK_SECONDS
