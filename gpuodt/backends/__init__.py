@@ -128,6 +128,12 @@ def open_histograms(
         return None
     if backend.name == "numpy":
         return NumpyHistograms(data, sums)
+    if backend.name == "cuda":
+        from gpuodt.backends.cuda import CudaBackend
+        from gpuodt.backends.cuda.histograms import CudaHistograms
+
+        assert isinstance(backend, CudaBackend)
+        return CudaHistograms(backend, data, sums)
     try:
         from gpuodt.backends.cpu.histograms.backend import CpuHistograms
     except (ImportError, OSError):  # a GPU needs no Numba

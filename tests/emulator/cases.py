@@ -17,6 +17,7 @@ from gpuodt.backends.cuda.signatures import KERNELS
 from tests.emulator import emulated, to_device
 from tests.emulator.blocks_cases import BLOCKS_CASES, check_blocks_case
 from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
+from tests.emulator.histogram_cases import HISTOGRAM_CASES, check_histogram_case
 from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
 from tests.emulator.shallow_cases import SHALLOW_CASES, check_shallow_case
 from tests.emulator.sums_cases import SUMS_CASES, check_sums_case
@@ -104,6 +105,9 @@ def check_all():
     for name in LATTICE_CASES:
         print(name, flush=True)
         check_lattice_case(name)
+    for name in HISTOGRAM_CASES:
+        print(name, flush=True)
+        check_histogram_case(name)
     for name in SHALLOW_CASES:
         print(name, flush=True)
         check_shallow_case(name)

@@ -83,6 +83,16 @@ BUGS = {
         "__dadd_rn(squares, __dmul_rn((double)sum, (double)sum))",
         "fma((double)sum, (double)sum, squares)",
     ),
+    "a queue read early": ("histograms_count.cuh", "__syncwarp();  // the queue is full", ""),
+    "bins read early": ("histograms_count.cuh", "__syncthreads();  // the bins are full", ""),
+    "no barrier between axes": (
+        "histograms_count.cuh",
+        "__syncwarp();  // this axis has its cells",
+        "",
+    ),
+    "a carry lost": ("histograms_count.cuh", "(value >> 32) + carry", "(value >> 32)"),
+    "slices of a line overwrite": ("histograms_count.cuh", "slices == 1", "slices >= 1"),
+    "levels overlap": ("histograms_select.cuh", "is_empty ? size - 1 : cell", "cell"),
 }
 
 

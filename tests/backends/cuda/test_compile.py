@@ -84,7 +84,9 @@ def test_no_kernel_spills(capability):
 
 
 @pytest.mark.parametrize("capability", [90, *others(75, 80, 120)])
-@pytest.mark.parametrize("file", ["sum_select.cu", "sum_finish.cu", "cuts.cu", "lattice.cu"])
+@pytest.mark.parametrize(
+    "file", ["sum_select.cu", "sum_finish.cu", "cuts.cu", "lattice.cu", "histograms_sums.cu"]
+)
 def test_no_operation_on_doubles_may_be_fused(file, capability):
     """ptxas contracts only those that name no rounding mode."""
     found = re.findall(r"\b(?:add|sub|mul|div|fma|mad)[.\w]*\.f64", compiled(file, capability).ptx)

@@ -1,0 +1,170 @@
+"""Sizes the tables and launches of a histogram sweep to a card. Nothing here touches a GPU.
+
+`kernels/histograms.cuh` lays out the tables, and `histograms_count.cuh` says what a line is.
+"""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuodt.backends.cuda.lane import MAX_GRID_YZ, ceil_div
+from gpuodt.backends.cuda.resident import Resident
+from gpuodt.backends.cuda.seam import Card
+from gpuodt.backends.cuda.signatures import LEAF_NAMES
+from gpuodt.backends.histograms import SLOTS, Grid, Rates
+from gpuodt.data.bitsets import Bitsets
+from gpuodt.objectives.sums import ROWS, Sums
+
+_QUEUES_BYTES = 8 * 64 * 4  # eight warps, each with QUEUE_ROWS
+_SLICE_ROWS = 1 << 20  # one block may get them all, so this bounds a launch's time
+
+# Cautious times on one multiprocessor, from counts of instructions and bytes.
+_BLOCK_SECONDS = 7e-7
+_WORD_SECONDS = 7e-10  # for a line to find its rows among 64
+_ROW_SECONDS = 3e-9  # to fetch a row that it has found
+_ADD_SECONDS = 4.5e-11  # per byte added in shared memory
+_TABLE_SECONDS = 3.2e-10  # per byte of a table, which crosses the memory bus about six times
+_BIN_SECONDS = 2e-10  # per row and position
+_HOST_SECONDS, _HOST_WORD_SECONDS = 1e-3, 1e-8  # to send a cover
+
+
+class Batch(NamedTuple):
+    """Tables that are on the device together, and their patterns. Both are lists of `Box`."""
+
+    tables: NDArray[np.int64]
+    patterns: NDArray[np.int64]
+    n_lines: int
+    n_warps: int
+    slices: int  # of each line's rows
+    nbytes: int
+    count_seconds: float
+
+
+class Batches(NamedTuple):
+    each: list[Batch]
+    table_bytes: int  # of the largest
+    nbytes: int  # with the answers
+
+
+class Form:
+    """The types and sizes that a grid is counted in, on one device."""
+
+    def __init__(self, resident: Resident, data: Bitsets, sums: Sums | None, grid: Grid) -> None:
+        self.resident, self.data, self.sums, self.grid = resident, data, sums, grid
+        card = resident.device.card
+        self.kind = "signed" if data.n_classes <= 2 and grid.min_leaf == 1 else "classes"
+        self.channels, self.sum_bytes = 1 if self.kind == "signed" else data.n_classes, 4
+        if sums:
+            self.first_channel = ROWS if grid.min_leaf > 1 else sums.first_input
+            self.kind, self.sum_bytes = LEAF_NAMES[sums.leaf.kind], 8
+            self.channels = sums.channels - self.first_channel
+        self.n_axes, self.quads = len(grid.is_nested), ceil_div(len(grid.is_nested), 4)
+        self.answer_bytes = prod(grid.shape) * self.sum_bytes
+        self._tests = np.diff(grid.starts)
+        self._cells = self._tests + (np.arange(self.n_axes) > 0)
+        self._place_bytes = grid.width * self.channels * self.sum_bytes
+        self._rows, self._processors = min(grid.n_rows, data.n_stored), card.multiprocessors
+        # A row adds to one channel of counts, and to every channel of sums.
+        self._adds = self._rows * (self.channels if sums else 1)
+        # A thread selects about as fast as in a sweep of bitsets, and half as fast by class.
+        self.warp_seconds = 32 * resident.planner.row_seconds(grid.width, 0)
+        self.warp_seconds *= 1 + (self.kind == "classes")
+
+        room = _block_bytes(card) - _QUEUES_BYTES
+        position_bytes = (int(self._cells.max()) | 1) * self.sum_bytes
+        self.tiles = [0]  # the axes that a block counts together
+        for axis, end in enumerate(grid.starts[1:]):
+            if (end - grid.starts[self.tiles[-1]]) * position_bytes > room:
+                self.tiles.append(axis)
+        self.tiles.append(self.n_axes)
+        widest = int(np.diff(np.take(grid.starts, self.tiles)).max())
+        self.shared_bytes = _QUEUES_BYTES + widest * position_bytes
+
+    @property
+    def binned_bytes(self) -> int:
+        masks = 8 * ceil_div(self._rows, 64) * (self.grid.width + self.n_axes)
+        return masks + 8 * self._rows * (self.quads + 1) + 12 * self.data.n_words
+
+    @property
+    def least_bytes(self) -> int:
+        """That a sweep needs: the largest table, and the answers."""
+        cells = prod(sorted(self._cells.tolist())[1 - self.grid.depth :])
+        return int(_padded(cells)) * self._place_bytes + self.answer_bytes
+
+    def rates(self) -> Rates:
+        grid, n_real = self.grid, max(self.n_axes - 1, 1)
+        bins = float(self._cells[1:].sum()) / n_real
+        lines = bins ** (min(grid.depth - 1, n_real) - 1)
+        start = _HOST_SECONDS + self.data.n_words * _HOST_WORD_SECONDS
+        start += self._rows * grid.width * _BIN_SECONDS / self._processors
+        each_pass = float(self._count_seconds(lines, _padded(int(lines * bins))))
+        each_tuple = self.warp_seconds / (16 if grid.depth == 5 else 32)
+        return Rates(start, each_pass, each_tuple, 32 * self.data.n_words)
+
+    def batches(self, patterns: NDArray[np.int32], budget: int) -> Batches:
+        """Patterns of the same axes share a table. A batch has one table at the least."""
+        repeats = np.diff(patterns, axis=1, prepend=-1) == 0
+        keys = np.sort(np.where(repeats, 0, patterns).astype(np.uint16), axis=1).view(np.uint64)
+        keys, table_of = np.unique(keys.ravel(), return_inverse=True)
+        order, axes = table_of.argsort(), keys.view(np.uint16).reshape(-1, SLOTS)
+        patterns, table_of = patterns[order], table_of[order]
+        lines = self._cells[axes[:, :-1]].prod(axis=1)
+        sizes = _padded(lines * self._cells[axes[:, -1]])
+        threads = self._tests[patterns].prod(axis=1) << (self.grid.depth == 5)
+        places, seconds = _before(sizes), _before(self._count_seconds(lines, sizes))
+
+        each, first, room = [], 0, (budget - self.answer_bytes) // self._place_bytes
+        longest = self.resident.tuning.launch_seconds
+        while first < len(axes):
+            by_room = places.searchsorted(places[first] + room, "right")
+            by_time = seconds.searchsorted(seconds[first] + longest, "right")
+            last = max(min(by_room - 1, by_time - 1, first + MAX_GRID_YZ), first + 1)
+            own, its = slice(first, last), slice(*table_of.searchsorted([first, last]))
+            tables = np.column_stack([places[own] - places[first], sizes[own]])
+            first_lines, first_warps = _before(lines[own]), _before((threads[its] + 31) // 32)
+            nbytes = int(places[last] - places[first]) * self._place_bytes
+            batch = Batch(
+                np.column_stack([axes[own], first_lines[:-1], tables]),
+                np.column_stack([patterns[its], first_warps[:-1], tables[table_of[its] - first]]),
+                int(first_lines[-1]),
+                int(first_warps[-1]),
+                self._slices(nbytes / (last - first)),
+                nbytes,
+                float(seconds[last] - seconds[first]),
+            )
+            each.append(batch)
+            first = last
+        table_bytes = max((batch.nbytes for batch in each), default=0)
+        return Batches(each, table_bytes, table_bytes + self.answer_bytes)
+
+    def _slices(self, table_bytes: float) -> int:
+        """Lines differ widely in length. Each slice adds a whole table, so it must count more."""
+        worth = int(self._adds * self.n_axes * self.sum_bytes / (4 * table_bytes))
+        wanted = max(min(worth, 64), ceil_div(self._rows, _SLICE_ROWS), 1)
+        return min(wanted, MAX_GRID_YZ // self.channels)
+
+    def _count_seconds(self, lines: Any, sizes: Any) -> Any:
+        """For a table of so many lines and places."""
+        finding = lines * (self.channels * _BLOCK_SECONDS + self._adds / 64 * _WORD_SECONDS)
+        each_tile = finding + self._adds * _ROW_SECONDS
+        adding = self._adds * self.n_axes * self.sum_bytes * _ADD_SECONDS
+        moving = sizes * self._place_bytes * _TABLE_SECONDS
+        return ((len(self.tiles) - 1) * each_tile + adding + moving) / self._processors
+
+
+def _block_bytes(card: Card) -> int:
+    """Three blocks should share a multiprocessor. Every card has 48 KiB, which hold any axis."""
+    return max(card.shared_bytes // 3 - 1024, 48 << 10)
+
+
+def _padded(cells: Any) -> Any:
+    """With a place for zero, to whole sectors of device memory."""
+    return (cells + 8) // 8 * 8
+
+
+def _before(values: NDArray[Any]) -> NDArray[Any]:
+    return np.append(0, values.cumsum())

@@ -1,0 +1,107 @@
+"""A grid's rows on one device, and the launches that sweep its patterns."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuodt.backends.cuda.histogram_plan import Batches, Form
+from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
+from gpuodt.backends.cuda.plan import pieces
+from gpuodt.backends.cuda.signatures import Answers, Binned, Boxes, Leaf
+from gpuodt.backends.cuda.sums import SumsResident
+from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop
+
+
+class _Need(NamedTuple):
+    nbytes: int
+
+
+class BinnedGrid:
+    """Once it is made, several threads may sweep it at once."""
+
+    def __init__(self, form: Form) -> None:
+        self._form, resident, sums = form, form.resident, form.sums
+        self._illegal = np.int64(ILLEGAL_TICKS) if sums else np.int32(ILLEGAL)
+        # What the kernels for sums take besides.
+        self._inputs: list[Any] = []
+        self._leaf: list[Any] = []
+        if sums:
+            assert isinstance(resident, SumsResident)
+            first = form.first_channel
+            self._inputs = [resident.statistics._replace(first=first, size=form.channels)]
+            self._leaf = [Leaf(resident.leaf.unit, sums.first_input - first)]
+        resident.run(lambda _: _Need(form.binned_bytes), self._bin, urgent=False)
+
+    def sweep(self, patterns: NDArray[np.int32], stop: Stop) -> NDArray[Any]:
+        best = np.empty(self._form.grid.shape, self._illegal.dtype)
+        plan = partial(self._form.batches, patterns)
+        self._form.resident.run(plan, partial(self._sweep, best, stop), urgent=False)
+        return np.subtract(self._illegal, best, out=best)
+
+    def _bin(self, _: _Need, lane: Lane) -> None:
+        form, data, grid = self._form, self._form.data, self._form.grid
+        cover = data.cover(grid.itemset)
+        before = np.append(0, np.bitwise_count(cover).cumsum(dtype=np.int64))
+        n_rows = int(before[-1])
+        edges, words = np.array([[0, n_rows]] * form.channels), ceil_div(max(n_rows, 1), 64)
+        if form.kind == "classes":
+            classes = np.arange(form.channels)[:, None] + [0, 1]
+            edges = before[data.segment_start[data.segment_class.searchsorted(classes)]]
+        lists = grid.starts, grid.is_nested, edges, grid.literals, form.tiles, grid.offsets
+        *layout, literals, self._tiles, self._offsets = lane.upload_all(*map(np.array, lists))
+        self._binned = binned = Binned(
+            *layout,
+            lane.allocate(4 * n_rows),
+            lane.allocate(4 * n_rows),
+            lane.allocate(8 * n_rows * form.quads),
+            lane.allocate(8 * words * (grid.width + form.n_axes)),
+            form.n_axes,
+            grid.width,
+            form.channels,
+            n_rows,
+            words,
+        )
+        ranked = form.resident.data, lane.upload(cover, np.uint64), lane.upload(before)
+        lane.launch(
+            "list_rows", (blocks("list_rows", len(cover)), 1, 1), *ranked, 0, binned.members
+        )
+        size = blocks("histogram_bin", 64 * words), form.quads, 1
+        lane.launch("histogram_bin", size, ranked[0], literals, form.kind == "signed", binned)
+
+    def _sweep(self, best: NDArray[Any], stop: Stop, batches: Batches, lane: Lane) -> None:
+        form, grid, binned = self._form, self._form.grid, self._binned
+        count, run = (f"histogram_{step}_{form.sum_bytes}" for step in ("count", "run"))
+        select, longest = f"histogram_{form.kind}", form.resident.tuning.launch_seconds
+        queued = 0.0
+
+        def pace(seconds: float) -> None:
+            nonlocal queued
+            if (queued := queued + seconds) > longest:
+                lane.synchronize()
+                queued = seconds
+            stop.check()
+
+        min_leaf = grid.min_leaf if grid.min_leaf > 1 else 0
+        cells, sums = lane.zeros(best.nbytes), lane.allocate(batches.table_bytes)
+        answers = Answers(cells, self._offsets, grid.depth, best.shape[2], min_leaf)
+        for batch in batches.each:
+            pace(batch.count_seconds)
+            lists = lane.upload_all(batch.tables, batch.patterns)
+            tables = Boxes(lists[0], sums, len(batch.tables))
+            patterns = Boxes(lists[1], sums, len(batch.patterns))
+            if batch.slices > 1:
+                lane.clear(sums, batch.nbytes)
+            size = batch.n_lines, len(form.tiles) - 1, form.channels * batch.slices
+            arguments = binned, tables, self._tiles, *self._inputs
+            lane.launch(count, size, *arguments, shared=form.shared_bytes)
+            size = blocks(run, 32 * grid.width * form.channels), len(batch.tables), 1
+            lane.launch(run, size, binned, tables)
+            for warps in pieces(range(batch.n_warps), int(longest / form.warp_seconds) + 1):
+                pace(len(warps) * form.warp_seconds)
+                arguments = binned, patterns, warps.start, warps.stop, answers, *self._leaf
+                lane.launch(select, (blocks(select, 32 * len(warps)), 1, 1), *arguments)
+        lane.download(cells, best)

@@ -1,0 +1,81 @@
+// The histogram sweep for counted errors, and the binning of rows for any loss.
+#include "bitsets.cuh"
+#include "histograms_count.cuh"
+#include "histograms_select.cuh"
+
+constexpr int NO_POSITION = 0xffff;  // for the last bin, where no literal holds
+
+// One thread for each row and four axes (y). A signed weight is negative for class 0.
+KERNEL(256) histogram_bin(Data data, const int* literals, int is_signed, Binned binned) {
+  const int row = thread_id();
+  if (row >= 64 * binned.words) return;
+  const bool is_row = row < binned.rows;
+  const int stored = is_row ? binned.members[row] : 0, word = stored / 64;
+  u64 four = 0;
+#pragma unroll 1
+  for (int k = 0; k < 4; ++k) {
+    const int axis = 4 * blockIdx.y + k, n = axis < binned.axes ? binned.tests(axis) : -1;
+    int found = NO_POSITION;
+    for (int bin = 0; bin <= n; ++bin) {
+      bool holds = is_row && found == NO_POSITION;
+      if (bin < n) {
+        const int position = binned.starts[axis] + bin, literal = literals[position];
+        holds &= (int)(data.column(literal >> 1)[word] >> stored % 64 & 1) == (literal & 1);
+        if (holds) found = position;
+      }
+      const u32 rows = __ballot_sync(ALL_LANES, holds);
+      if (lane_id() == 0) ((u32*)binned.mask(axis, bin))[row / 32] = rows;
+    }
+    four |= (u64)found << 16 * k;
+  }
+  if (!is_row) return;
+  binned.positions[(i64)row * binned.quads() + blockIdx.y] = four;
+  if (blockIdx.y) return;
+  const auto start = [&](int segment) { return data.segment_start[segment]; };
+  const int segment = last_at_most(word, 0, data.segments, start);
+  const int sign = is_signed && data.segment_class[segment] == 0 ? -1 : 1;
+  binned.weights[row] = sign * data.segment_weight[segment];
+}
+
+KERNEL(256, 3) histogram_count_4(Binned binned, Boxes tables, const int* tiles) {
+  count_line<int>(binned, tables, tiles, [&](int row, int) { return __ldg(binned.weights + row); });
+}
+
+KERNEL(128) histogram_run_4(Binned binned, Boxes tables) { run_across_lines<int>(binned, tables); }
+
+// The one channel holds margins. The best stump has the highest or the lowest on its passing side.
+KERNEL(128) histogram_signed(Binned binned, Boxes patterns, int first, int last, Answers answers) {
+  const auto solve = [&](const Tuple<int>& tuple, int(&leaf)[8], int(&stump)[8]) {
+    int high[8] = {}, low[8] = {}, sums[8];
+#pragma unroll 2
+    for (int split = 0; split < binned.width; ++split) {
+      tuple.read(split, sums);
+#pragma unroll
+      for (int s = 0; s < 8; ++s) high[s] = max(high[s], sums[s]), low[s] = min(low[s], sums[s]);
+    }
+    tuple.read(0, sums);
+#pragma unroll
+    for (int s = 0; s < 8; ++s)
+      leaf[s] = abs(sums[s]), stump[s] = max(2 * high[s] - sums[s], sums[s] - 2 * low[s]);
+  };
+  select_tuples(binned, patterns, first, last, answers, ILLEGAL, solve);
+}
+
+KERNEL(128) histogram_classes(Binned binned, Boxes patterns, int first, int last, Answers answers) {
+  const auto score = [&](auto read, int(&scores)[16]) {
+    int most[16] = {}, rows[16] = {}, sums[16];
+#pragma unroll 1
+    for (int channel = 0; channel < binned.channels; ++channel) {
+      read(channel, sums);
+#pragma unroll
+      for (int s = 0; s < 16; ++s) most[s] = max(most[s], sums[s]), rows[s] += sums[s];
+    }
+#pragma unroll
+    for (int s = 0; s < 16; ++s)
+      scores[s] = rows[s] < answers.min_leaf ? -ILLEGAL : 2 * most[s] - rows[s];
+  };
+  const auto solve = [&](const Tuple<int>& tuple, int(&leaf)[8], int(&stump)[8]) {
+    tuple.best_stumps(binned, score, leaf, stump);
+  };
+  select_tuples(binned, patterns, first, last, answers, ILLEGAL, solve);
+}

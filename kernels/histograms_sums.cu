@@ -1,0 +1,32 @@
+// The histogram sweep over sums of row statistics, for each leaf function.
+#include "histograms_count.cuh"
+#include "histograms_select.cuh"
+#include "leaves.cuh"
+
+KERNEL(256, 3) histogram_count_8(Binned binned, Boxes tables, const int* tiles, Statistics inputs) {
+  count_line<i64>(binned, tables, tiles, [&](int row, int channel) {
+    return __ldg(inputs.values + (i64)binned.members[row] * inputs.stride + inputs.first + channel);
+  });
+}
+
+KERNEL(128) histogram_run_8(Binned binned, Boxes tables) { run_across_lines<i64>(binned, tables); }
+
+template <typename Function>
+DEVICE void select_by_function(const Binned& binned, const Boxes& patterns, int first, int last,
+                               const Answers& answers, const Leaf& function) {
+  const auto score = [&](auto read, i64(&scores)[16]) {
+    score_leaves<Function>(function, binned.channels, answers.min_leaf, read, scores);
+  };
+  const auto solve = [&](const Tuple<i64>& tuple, i64(&leaf)[8], i64(&stump)[8]) {
+    tuple.best_stumps(binned, score, leaf, stump);
+  };
+  select_tuples(binned, patterns, first, last, answers, ILLEGAL_TICKS, solve);
+}
+
+#define HISTOGRAM_KERNEL(name, Function)                                           \
+  KERNEL(128) histogram_##name(Binned binned, Boxes patterns, int first, int last, \
+                               Answers answers, Leaf leaf) {                       \
+    select_by_function<Function>(binned, patterns, first, last, answers, leaf);    \
+  }
+
+FOR_EACH_LEAF_FUNCTION(HISTOGRAM_KERNEL)
