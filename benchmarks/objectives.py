@@ -2,13 +2,16 @@
 
 Both sides get the same 0/1 tests and one core. Each side's objective is recomputed here from its
 predictions. A peer that reaches its cap gives a ratio that is a floor, marked ">".
+
+The part "shares" has no peer. It compares the Brier score and the log loss with errors at depth 4.
 """
 
 import multiprocessing
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import Report, geometric_mean, load, parser, time_fit
+from common import DEPTH_4, Report, geometric_mean, load, parser, time_fit
 from sklearn.metrics import f1_score
 
 import gpuodt
@@ -16,6 +19,7 @@ import gpuodt
 GRACE = 15  # seconds past its own time limit at which a peer is ended
 CUTS = 10  # quantiles of each numeric column
 TARGET = 10
+SHARES_TARGETS = {"brier": 4, "log_loss": 6}  # the most times as long as errors take
 ONE_CORE = {"backend": "cpu", "n_jobs": 1, "verbose": False}
 
 
@@ -176,13 +180,37 @@ def time_peer(make, X, y, value, cap):
     return min(seconds, cap), objective, finished and seconds < cap
 
 
+def shares(report, folder, names):
+    report.table("set", "errors s", *(f"{objective}, times that" for objective in SHARES_TARGETS))
+    ratios = []
+    for name in names:
+        (X, y), seconds = load(folder, name), []
+        for objective in ("error", *SHARES_TARGETS):
+            make = partial(gpuodt.OptimalTreeClassifier, 4, objective=objective, **ONE_CORE)
+            make().fit(X[:, :12], y)  # loads the kernels
+            taken, model = time_fit(make, X, y)
+            assert model.result_.optimal
+            seconds.append(taken)
+        ratios.append(np.array(seconds[1:]) / seconds[0])
+        report.row(name, f"{seconds[0]:.4f}", *(f"{ratio:.1f}" for ratio in ratios[-1]))
+    for label, summary in (("geometric mean", geometric_mean), ("most", max)):
+        report.row(label, "", *(f"{summary(each):.1f}" for each in np.transpose(ratios)))
+    report.row("target", "", *SHARES_TARGETS.values())
+
+
 def main():
-    options = parser(__doc__, PARTS)
+    options = parser(__doc__, ["shares", *PARTS])
     options.add_argument("--sets", nargs="+", help="only these of each part's sets")
     options.add_argument("--depths", nargs="+", type=int, default=[3, 4])
     options.add_argument("--cap", type=float, default=60, help="seconds for each run of the peer")
     arguments = options.parse_args()
     report, cap = Report(arguments.out, "objectives-" + "-".join(arguments.only)), arguments.cap
+    if "shares" in arguments.only:
+        arguments.only.remove("shares")
+        if names := [name for name in DEPTH_4 if name in (arguments.sets or DEPTH_4)]:
+            shares(report, arguments.data, names)
+    if not arguments.only:
+        return
     report.table("work", "set", "depth", "gpuodt s", "pystreed s", "ratio", "objectives")
     search_options = []
     for part in arguments.only:
