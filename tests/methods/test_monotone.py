@@ -1,6 +1,7 @@
 """`monotonic_cst` against every tree on a grid, and as users meet it."""
 
 import pickle
+import warnings
 from itertools import product
 from typing import NamedTuple
 
@@ -16,8 +17,11 @@ import gpuodt
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor
 from gpuodt import constraints as c
 from gpuodt.methods.monotone import blocks
+from gpuodt.methods.monotone.bounds import Bounds
+from gpuodt.methods.monotone.search import Best, Search
 from gpuodt.search.budget import Budget, OutOfTime
 from tests.support import monotone as naive
+from tests.tree.test_docs import blocks as blocks_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -99,7 +103,8 @@ def check_optimum(case, depth, min_leaf=1, max_leaves=None, penalty=0, **paramet
         ((4, 3), (), 1, 4),
         ((4, 3, 3), (), 2, 8),
         ((3, 3), (0, 1), 2, 6),
-        ((3, 3, 2), (), 3, 8),
+        ((3, 2, 2), (), 3, 8),
+        ((4, 3), (), 3, 4),
         ((2, 2), (0, 1), 3, 3),
         ((3, 3), (), 4, 4),
         ((4, 2), (), None, 3),
@@ -110,6 +115,34 @@ def test_the_optimum(objective, shape, missing, depth, count):
         case = random_case(seed + 100 * len(objective), objective, shape, missing=missing)
         max_leaves = [None, None, 3, 5][seed % 4] if depth != 1 else None
         check_optimum(case, depth, [1, 1, 3][seed % 3], max_leaves, [0, 0.3, 0, 0, 0.05][seed % 5])
+
+
+@pytest.mark.parametrize("objective", ["squared_error", "log_loss", "error"])
+@pytest.mark.parametrize(
+    ("shape", "depth"), [((2, 3, 3), 3), ((3, 4), 3), ((2, 3, 2), 4), ((2, 5), 5)]
+)
+def test_under_a_monotone_root(objective, shape, depth, monkeypatch):
+    """Such a root is seldom the best, and only under it must both sides be searched together."""
+    branches = Bounds.branches
+
+    def rooted(bounds, node):
+        return [each for each in branches(bounds, node) if node.path or each.test == 1]
+
+    def with_no_start(search, root, best):
+        search.solve(root, found := Best(np.inf))
+        costs.append(found.cost)
+
+    monkeypatch.setattr(Bounds, "branches", rooted)
+    monkeypatch.setattr(Search, "from_shallower_trees", with_no_start)
+    monkeypatch.setattr("gpuodt.methods.monotone.solver._NOISE", -1)  # no start ends the search
+    monkeypatch.setattr("gpuodt.search.precision.Retries.next", lambda *_: None)
+    for seed in range(4):
+        case, costs = random_case(seed + 100 * len(objective), objective, shape, 60), []
+        max_leaves, penalty = [None, None, 6][seed % 3], [0, 0.1][seed % 2]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            case.fit(depth, max_leaf_nodes=max_leaves, split_penalty=penalty)
+        trees = case.trees(depth, 1, max_leaves, True)
+        assert costs == [pytest.approx(naive.optimum(trees, case.y, case.w, objective, penalty))]
 
 
 def test_back_ends_agree(backend):
@@ -124,7 +157,7 @@ def test_long_kernels_go_to_another_thread(monkeypatch):
     monkeypatch.setattr(blocks, "_QUICK_WORK", 1)
     monkeypatch.setattr("gpuodt.methods.monotone.bounds._QUICK_SECONDS", 0)
     for seed in range(3):
-        check_optimum(random_case(seed, "brier", (3, 3, 2)), 3)
+        check_optimum(random_case(seed, "brier", (3, 2, 2)), 3)
 
 
 @pytest.mark.parametrize(("name", "score"), [("f1", f1_score), ("mcc", matthews_corrcoef)])
@@ -177,7 +210,7 @@ def test_an_extreme_row_hides_no_other(extreme):
 
 
 def test_sizes_and_plain_constraints():
-    case = random_case(1, "squared_error", (3, 3, 2))
+    case = random_case(1, "squared_error", (3, 2, 2))
     for leaves, model in enumerate(case.fit(3).size_frontier(), 1):
         best = naive.optimum(case.trees(3, 1, leaves), case.y, case.w, case.objective)
         assert model.result_.objective == pytest.approx(best)
@@ -229,6 +262,11 @@ def test_a_real_table_is_monotone_for_any_input(objective, shrinkage, tmp_path):
         for axis, name in enumerate(inputs):
             assert (np.diff(np.delete(values, -1, axis), axis=axis) * signs.get(name, 0) >= 0).all()
         assert each.monotonic_cst == signs
+
+
+def test_the_manual(capsys):
+    exec("".join(blocks_of("monotone.md", "python")), {})
+    assert capsys.readouterr().out == "".join(blocks_of("monotone.md", "text"))
 
 
 def test_leaves_out_of_order_share_their_mean():

@@ -21,21 +21,24 @@ def steps(grid, signs):
     return np.nonzero(((~same).sum(axis=2) == 1) & rises.any(axis=2))
 
 
-def partitions(tests, rows, depth, min_leaf, max_leaves):
-    """Every tree, as the set of its leaves. Each is a mask of the grid, held in an integer."""
+def partitions(tests, rows, depth, min_leaf, max_leaves, is_rooted):
+    """Every tree, as the set of its leaves. Each is a mask of the grid, held in an integer.
+
+    A rooted tree is a leaf, or asks the first test first.
+    """
     bits = [sum(1 << at for at in np.flatnonzero(test).tolist()) for test in tests]
 
     @cache
-    def trees(cover, depth):
+    def trees(cover, depth, n_tests=None):
         found = {frozenset([cover])}
-        for test in bits if depth else ():
+        for test in bits[:n_tests] if depth else ():
             sides = cover & test, cover & ~test
             if min(sum(side >> row & 1 for row in rows) for side in sides) >= min_leaf:
                 pairs = product(*(trees(side, depth - 1) for side in sides))
                 found |= {yes | no for yes, no in pairs if len(yes) + len(no) <= max_leaves}
         return found
 
-    return trees((1 << tests.shape[1]) - 1, depth)
+    return trees((1 << tests.shape[1]) - 1, depth, 1 if is_rooted else None)
 
 
 def isotonic(pairs, totals, weights):
@@ -53,10 +56,12 @@ def isotonic(pairs, totals, weights):
     return values
 
 
-def every_tree(grid, tests, rows, signs, depth, min_leaf=1, max_leaves=None):
+def every_tree(grid, tests, rows, signs, depth, min_leaf=1, max_leaves=None, is_rooted=False):
     """For each: the leaf of each row, and its pairs of ordered leaves. `rows` index the grid."""
     lower, higher = steps(grid, signs)
-    for leaves in partitions(tests, rows.tolist(), depth, min_leaf, max_leaves or 2**depth):
+    for leaves in partitions(
+        tests, rows.tolist(), depth, min_leaf, max_leaves or 2**depth, is_rooted
+    ):
         leaf = np.array([[mask >> at & 1 for at in range(len(grid))] for mask in leaves]).argmax(0)
         yield leaf[rows], set(zip(leaf[lower].tolist(), leaf[higher].tolist(), strict=True))
 
