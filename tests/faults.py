@@ -125,11 +125,11 @@ FAULTS = {
     ("methods/queries/explorer.py", "methods/test_queries.py"): {
         "the dual forgets the tolerance": ("float(excess[", "0 * float(excess["),
     },
-    ("methods/queries/listing.py", "methods/test_queries.py"): {
-        "a sibling's bound is its own": (
-            "(left - branches.lower[::-1])",
-            "(left - branches.lower)",
-        ),
+    ("methods/queries/branching.py", "methods/test_queries.py"): {
+        "a sibling's bound is its own": ("- self.lower[::-1])", "- self.lower)"),
+    },
+    ("methods/queries/branching.py", "methods/test_tree_sets.py"): {
+        "a shared node has the least budget": ("np.maximum.reduceat(", "np.minimum.reduceat("),
     },
 }
 

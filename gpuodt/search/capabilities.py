@@ -24,12 +24,11 @@ class Need(Enum):
     SUMS = "a leaf cost that the kernels compute from sums over rows"
     MONOTONE = "a best cost that never falls as rows are added, so that a cut bounds its neighbours"
     NO_TEST_LIST = "a search that holds no list of tests"
-    FINGERPRINT = "an objective that a resumed search can recognise"
+    FINGERPRINT = "a problem that a resumed search can recognise"
     WORST_COSTS = "a limit on what one row can add to any tree's cost"
     COUNTS = "errors that popcounts give"
     SIGNED_SUM = "a leaf that one signed sum decides"
     CLASSES = "leaves that predict the cheapest class"
-    PRICED_LABELS = "a cost for each label that a leaf may predict"
     ADDITIVE = "an objective that adds up over the leaves"
     UNPRICED = "two kinds of mistake whose prices are open"
     CLASS_TOTALS = "an objective that depends on the weight of each class"
@@ -59,10 +58,11 @@ _IN_PYTHON = _lacks(
     "its leaves are costed by a Python function, which the search cannot look into",
     *(Need.SUMS, Need.COUNTS, Need.FINGERPRINT, Need.WORST_COSTS, Need.SIGNED_SUM),
 )
-_OF_SHARES = _lacks(
-    "it scores the shares of the classes", Need.COUNTS, Need.PRICED_LABELS
-) | _lacks("a row's cost depends on the other rows of its leaf", Need.WORST_COSTS, Need.SIGNED_SUM)
+_OF_SHARES = _lacks("it scores the shares of the classes", Need.COUNTS) | _lacks(
+    "a row's cost depends on the other rows of its leaf", Need.WORST_COSTS, Need.SIGNED_SUM
+)
 _OF_TOTALS = _lacks("it is a function of the whole tree's mistakes", Need.ADDITIVE)
+_A_FUNCTION = _lacks("a file cannot hold its Python function", Need.FINGERPRINT)
 _BY_PATH = "what a subtree may test depends on the path above it"
 _NO_SPLIT = "it forbids splits that the kernels' best subtrees may hold"
 
@@ -81,6 +81,7 @@ class Feature(Enum):
     METRIC = Row(
         "a Metric of your own",
         lacks=_OF_TOTALS
+        | _A_FUNCTION
         | _listed("", "its optimum may be the best for no weighting of the mistakes").lacks,
     )
     SQUARED_ERROR = Row("squared error", lacks=_NUMBERS)
@@ -117,19 +118,16 @@ class Feature(Enum):
 
     # `KAnonymity` is a minimum leaf size and `ForbiddenColumns` a choice of tests, so they are not
     # features: they combine with everything.
-    FAIRNESS = _listed(
-        "a fairness constraint",
-        "a disparity couples all the leaves",
-        Need.CLASSES,
-        Need.PRICED_LABELS,
-    )
+    FAIRNESS = _listed("a fairness constraint", "a disparity couples all the leaves", Need.CLASSES)
     COLUMN_COSTS = _listed("ColumnCosts", "a test's price depends on the path above it")
     L_DIVERSITY = _listed("LDiversity", _NO_SPLIT)
     SIGNIFICANCE = _listed("Significance", _NO_SPLIT, Need.CLASSES)
     FIXED_ROOT = _listed("FixedRoot", _BY_PATH)
     APART = _listed("Apart", _BY_PATH)
     ONLY_BELOW = _listed("OnlyBelow", _BY_PATH)
-    PREDICATE = _listed("Predicate", "it may judge a leaf by its path", Need.PRICED_LABELS)
+    PREDICATE = Row(
+        "Predicate", lacks=_listed("", "it may judge a leaf by its path").lacks | _A_FUNCTION
+    )
 
     MONOTONIC_CST = Row(
         "monotonic_cst",
@@ -144,12 +142,10 @@ class Feature(Enum):
     PARETO_FRONT = _listed(
         "pareto_front",
         "most points are the best for no weighting of the mistakes",
-        *(Need.CLASSES, Need.UNPRICED, Need.PRICED_LABELS),
+        *(Need.CLASSES, Need.UNPRICED),
     )
     FAIRNESS_FRONT = _listed(
-        "fairness_front",
-        "a disparity couples all the leaves",
-        *(Need.CLASSES, Need.ADDITIVE, Need.PRICED_LABELS),
+        "fairness_front", "a disparity couples all the leaves", Need.CLASSES, Need.ADDITIVE
     )
     FOREST = Row(
         "a forest", lacks=_lacks("its state is a program over the trees so far", Need.SNAPSHOT)
@@ -165,12 +161,12 @@ class Feature(Enum):
     )
     CHECKPOINT = Row(
         "a checkpoint",
-        (Need.RECURRENCE, Need.SNAPSHOT, Need.FINGERPRINT),
+        (Need.SNAPSHOT, Need.FINGERPRINT),
         advice="Pass checkpoint=None.",
     )
     CLIENT = Row(
         "a client",
-        (Need.RECURRENCE, Need.SNAPSHOT),
+        (Need.SNAPSHOT,),
         _lacks("each Dask worker uses its own GPU", Need.ONE_MACHINE),
         "Pass client=None.",
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import zipfile
+from collections.abc import Callable
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -41,10 +42,18 @@ def saved_kind(path: Path | None) -> str | None:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, space: Space, problem: Problem, options: SearchOptions) -> None:
+    def __init__(
+        self,
+        path: Path,
+        space: Space,
+        problem: Problem,
+        options: SearchOptions,
+        about: tuple[str, str] | None = None,
+    ) -> None:
+        """`about` is the kind and the fingerprint, for a search that is more than its space."""
         self.path, self._interval = Path(path), options.checkpoint_interval
         self._saved_at = options.clock() - options.started
-        self._kind, self._data = space.kind, space.fingerprint()
+        self._kind, self._data = about or (space.kind, space.fingerprint())
         self._problem = {
             "max_depth": problem.max_depth,
             "min_samples_leaf": problem.min_leaf,
@@ -61,16 +70,31 @@ class Checkpoint:
         return due
 
     def save(self, driver: Driver, incumbent: Incumbent) -> None:
+        best, passes = incumbent.best, list(incumbent.passes.items())
+        self.write(driver, {"best": [best.lower, best.upper, best.plan.hex()], "passes": passes})
+
+    def load(self, driver: Driver, incumbent: Incumbent) -> None:
+        """Go on from the saved search, if there is a file yet."""
+
+        def restore(header: dict[str, Any], snapshot: Snapshot) -> None:
+            driver.resume(snapshot)
+            lower, upper, tree = header["best"]
+            incumbent.best = incumbent.best.merge(Entry(lower, upper, bytes.fromhex(tree)))
+            incumbent.passes = dict(header["passes"])
+
+        self.read(restore)
+
+    def write(self, driver: Driver, fields: dict[str, Any]) -> None:
+        """Save a driver's open work, with these further fields in the header."""
         newest = list(islice(reversed(driver.cache.entries.items()), _MAX_ENTRIES))
-        snapshot, best = driver.snapshot(), incumbent.best
+        snapshot = driver.snapshot()
         header = {
             "format": FORMAT,
             "version": VERSION,
             "search": self._kind,
             "data": self._data,
             "problem": self._problem,
-            "best": [best.lower, best.upper, best.plan.hex()],
-            "passes": list(incumbent.passes.items()),
+            **fields,
             "frames": {key.hex(): state for key, state in snapshot.frames.items()},
             "tables": [[key.hex(), block.roots_done] for key, block in snapshot.blocks.items()],
         }
@@ -86,18 +110,15 @@ class Checkpoint:
         with replace_atomically(self.path) as draft, draft.open("wb") as file:
             np.savez(file, digest=_bytes(_digest(arrays)), **arrays)
 
-    def load(self, driver: Driver, incumbent: Incumbent) -> None:
-        """Go on from the saved search, if there is a file yet."""
+    def read(self, restore: Callable[[dict[str, Any], Snapshot], None]) -> None:
+        """Hand on the header and the open work, if there is a file yet."""
         if not self.path.exists():
             return
         try:
             arrays = _read_arrays(self.path)
             header = json.loads(arrays["header"].tobytes())
             if (refusal := self._refusal(header, arrays)) is None:
-                driver.resume(_snapshot(header, arrays))
-                lower, upper, tree = header["best"]
-                incumbent.best = incumbent.best.merge(Entry(lower, upper, bytes.fromhex(tree)))
-                incumbent.passes = dict(header["passes"])
+                restore(header, _snapshot(header, arrays))
                 return
         except _DAMAGE as error:
             refusal = f"is not a whole gpuodt checkpoint ({error})"
@@ -119,7 +140,7 @@ class Checkpoint:
             if header["problem"][name] != value:
                 return f"was made with {name}={header['problem'][name]}, not {value}"
         if (_kind(header), header["data"]) != (self._kind, self._data):
-            return "was made for other data, other cuts of it, or another objective"
+            return "was made for other data, other cuts of it, or another objective or constraint"
         return None
 
 

@@ -6,11 +6,12 @@ It knows frames and executors by their protocols alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search import bounds, plan
-from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener
+from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, MakeBatch
 from gpuodt.search.budget import Budget
 from gpuodt.search.cache import Cache, Entry, NodeBounds, shallow_entry
 from gpuodt.search.executors.protocol import Executor, Owner
@@ -148,12 +149,12 @@ class Driver:
         self,
         requests: Sequence[BlockRequest],
         on_answers: Callable[[list[Answer]], None],
-        make: Callable[[list[BlockRequest], Listener], Batch] | None = None,
+        make: MakeBatch | None = None,
         here: bool = False,
     ) -> None:
         """Run blocks to their end, while no frame is open."""
         executor = self.executor.local if here else self.executor
-        executor.add(requests, _Waiter(on_answers), make or self._batch)
+        executor.add(requests, _Waiter(on_answers), partial(self._batch, make=make))
         while executor.batches:
             self.budget.poll()
             executor.feed()
@@ -240,10 +241,12 @@ class Driver:
                 return True
             frame = child
 
-    def _batch(self, requests: list[BlockRequest], listener: Listener) -> Batch:
-        batch = self.space.batch(requests, listener)
-        if batch.is_resumable and (partial := self.saved.blocks.pop(requests[0].node.key, None)):
-            batch.restore(partial)
+    def _batch(
+        self, requests: list[BlockRequest], listener: Listener, make: MakeBatch | None = None
+    ) -> Batch:
+        batch = (make or self.space.batch)(requests, listener)
+        if batch.is_resumable and (saved := self.saved.blocks.pop(requests[0].node.key, None)):
+            batch.restore(saved)
         return batch
 
     def _admit(self, frame: Frame) -> None:

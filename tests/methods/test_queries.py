@@ -6,7 +6,7 @@ import pytest
 from gpuodt import InfeasibleError
 from gpuodt import constraints as c
 from gpuodt.objectives import Metric
-from tests.support import queries
+from tests.support import objectives, queries
 from tests.support.queries import check_fit, random_case
 
 ON_PATHS = [
@@ -48,6 +48,17 @@ def test_constraints_on_regression_and_policies(backend):
         check_fit(case, backend=backend)
 
 
+@pytest.mark.parametrize("objective", ["brier", "log_loss"])
+def test_constraints_on_a_score_of_the_shares(objective):
+    for seed in range(16):
+        case = random_case(seed, [*KINDS, "parity", "opportunity", "own"], (2, 3), coupled=True)
+        case.parameters["objective"] = objective
+        case.cost = objectives.impurity(objective, case.y, case.w)
+        check_fit(case, backend="cpu")
+        if seed % 4 == 0 and not case.of(c.Fairness):
+            check_fairness_front(case, backend="cpu")
+
+
 @pytest.mark.parametrize("kinds", [["apart", "below", "significance", "path"], ["parity"]])
 def test_constraints_past_the_blocks(kinds):
     for seed in range(3):
@@ -60,10 +71,12 @@ def test_sweeps_in_parts_and_threads(tiny_batches):
 
 
 def test_listing_in_small_pieces(monkeypatch):
-    from gpuodt.methods.queries import listing
+    from gpuodt.methods.queries import joins, listing
 
-    monkeypatch.setattr(listing, "_PAIRS", 3)
+    monkeypatch.setattr(joins, "PAIRS", 3)
+    monkeypatch.setattr(joins, "_ALLOWANCE", 1)
     monkeypatch.setattr(listing, "_BRANCHES", 2)
+    monkeypatch.setattr(listing, "_HELD_FOR_EACH", 0)
     for seed in range(16):
         check_fit(random_case(seed, KINDS, (2, 3)), backend="cpu")
 
@@ -126,8 +139,9 @@ def check_pareto_front(case, **parameters):
         assert [case.w @ (wrong & (case.y == label)) for label in (0, 1)] == pytest.approx(point)
 
 
-def test_the_front_of_mistakes(backend):
+def test_the_front_of_mistakes(backend, monkeypatch):
     for seed in seeds(backend, 10):
+        monkeypatch.setattr("gpuodt.methods.queries.fronts._FEW_STUMPS", seed // 2 % 2 * 1e9)
         case = random_case(seed, KINDS * (seed % 3 == 2), (2, 3), coupled=True)
         check_pareto_front(case, backend=backend)
 
@@ -146,7 +160,8 @@ def check_fairness_front(case, **parameters):
         assert abs(rates[0] - rates[1]) == pytest.approx(gap)
 
 
-def test_the_front_of_fairness(backend):
+def test_the_front_of_fairness(backend, monkeypatch):
+    monkeypatch.setattr("gpuodt.methods.queries.windows._FEW_PAIRS", 0)
     for seed in seeds(backend, 8):
         case = random_case(seed, ON_PATHS * (seed % 2), (2, 3, 2), coupled=True)
         check_fairness_front(case, backend=backend)

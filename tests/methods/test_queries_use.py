@@ -207,7 +207,7 @@ def test_ctrl_c_keeps_a_fair_tree(loans):
         (lambda: tree(c.FixedRoot("age", 500)), "sends every value"),
         (lambda: tree(c.FixedRoot("region", 3)), "categories="),
         (lambda: tree("fair"), "objects from gpuodt.constraints"),
-        (lambda: tree(c.Significance(0.05), checkpoint="c"), "cannot be used with a checkpoint"),
+        (lambda: tree(c.Predicate(bool), checkpoint="c"), "cannot be used with a checkpoint"),
         (lambda: tree(objective=Metric(lambda tp, fp, fn, tn: fp)), "rises with more false"),
         (lambda: tree(objective=Metric(lambda tp, fp, fn, tn: tp / (tp + fp))), "finite value"),
     ],

@@ -3,6 +3,8 @@
 import warnings
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import chi2
@@ -14,6 +16,13 @@ from tests.support.problems import random_table
 
 # What a tree adds up to. Then come, for each fairness constraint, the favoured of both groups.
 LEAVES, LOSS, FP, FN, PAID, FAVOURED = range(6)
+
+
+class Listed(NamedTuple):
+    value: float
+    leaves: int
+    columns: set
+    predictions: np.ndarray
 
 
 def g_mean(tp, fp, fn, tn):
@@ -175,6 +184,38 @@ def sums(case, listing=False, mistakes=False):
     return trees([], np.ones(len(case.y), bool), case.parameters["max_depth"])[0]
 
 
+def every_tree(case):
+    """Each different tree, from the best up."""
+    free = case.task == "classes" and bool(case.score or case.of(c.Fairness | c.Predicate))
+    limit = case.parameters["max_leaf_nodes"] or np.inf
+    is_named = any(_prices(case)) or case.of(c.FixedRoot | c.Apart | c.OnlyBelow | c.Predicate)
+
+    def trees(path, rows, depth):
+        leaves = _leaves(case, path, rows, free, case.score is not None)
+        found = [(np.array(own, float), set(), rows * (k or 0), k) for k, own in leaves]
+        for column in _columns(case, path, rows, not is_named) if depth else ():
+            sides = [
+                trees([*path, (column, side)], rows & (case.X[:, column] == side), depth - 1)
+                for side in (False, True)
+            ]
+            paid = sum(_prices(case)[column : column + 1]) * all(column != at for at, _ in path)
+            for no, yes in product(*sides):
+                total = no[0] + yes[0]
+                total[PAID] += rows.sum() * paid
+                is_idle = no[3] == yes[3] is not None and _may_be_leaf(case, path, rows, no[3])
+                if total[LEAVES] <= limit and not is_idle:
+                    found.append((total, no[1] | yes[1] | {column}, no[2] + yes[2], None))
+        return found
+
+    found = trees([], np.ones(len(case.y), bool), case.parameters["max_depth"])
+    values = objectives(case, np.array([tree[0] for tree in found])) if found else []
+    listed = [
+        Listed(value, int(tree[0][LEAVES]), tree[1], tree[2])
+        for value, tree in zip(values, found, strict=True)
+    ]
+    return sorted((tree for tree in listed if tree.value < np.inf), key=lambda tree: tree.value)
+
+
 def _prices(case):
     for each in case.of(c.ColumnCosts):
         return list(each.prices.values() if isinstance(each.prices, dict) else each.prices)
@@ -183,7 +224,10 @@ def _prices(case):
 
 def _leaves(case, path, rows, free, mistakes):
     y, w = case.y[rows], case.w[rows]
-    if case.cost:
+    if case.cost and case.task == "classes":  # a score of the shares, so no label is free
+        costs = case.parameters.get("cost_matrix", 1 - np.eye(case.y.max() + 1))
+        losses = {int((w @ costs[y]).round(9).argmin()): case.cost(rows)}
+    elif case.cost:
         losses = {None: case.cost(rows)}
     elif case.task == "values":
         losses = {None: w @ (y - np.average(y, weights=w)) ** 2}

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from gpuodt import search
@@ -185,7 +184,7 @@ class OptimalTree(SearchEstimator):
         sample_weight: Any = None,
         *,
         k: int | None = None,
-        within: float | None = None,
+        within: float | str | None = None,
     ) -> BestTrees:
         """Distinct fitted trees in order of objective, found as they are asked for.
 
@@ -199,18 +198,19 @@ class OptimalTree(SearchEstimator):
             chosen cuts and those of the fitted tree.
         k : int, optional
             The most trees.
-        within : float, optional
-            The most that a tree's objective may exceed the best, in the objective's units.
+        within : float or str, optional
+            The most that a tree's objective may exceed the best, in the objective's units. Text
+            such as "2%" is that share of the best objective.
         """
+        from gpuodt.estimators.sets.ranking import Ranking, read_margin
         from gpuodt.estimators.sets.tree_sets import BestTrees
 
         if k is not None and (isinstance(k, bool) or not isinstance(k, Integral) or k < 1):
             raise ValueError(f"k must be an integer from 1, or None. Got {k!r} instead.")
-        if within is not None and not (isinstance(within, Real) and within >= 0):
-            raise ValueError(f"within must be a number from 0, or None. Got {within!r} instead.")
+        margin = read_margin(within)
         query = self._query(X, y, sample_weight, Feature.BEST_TREES)
-        within = math.inf if within is None else float(within)
-        return BestTrees(query.training, query.problem, query.options, query.model_of, k, within)
+        ranking = Ranking(query.training.subject, query.problem, query.options, k, margin)
+        return BestTrees(ranking, query.model_of, type(self).__name__)
 
     def _query(self, X: Any, y: Any, sample_weight: Any, use: Feature) -> Query:
         from gpuodt.estimators.fitting.querying import QueryTraining

@@ -83,9 +83,11 @@ class QueryTraining(Training):
 
     def solve(self, problem: Problem, options: SearchOptions) -> Solution:
         problem, subject = self.check(problem), self.subject
-        # The capability table lets only F1 and MCC come here with these, which a listing lacks.
-        is_ranked = isinstance(self.prepared.bits, Ranks)
-        if self._plain or is_ranked or options.checkpoint or options.client is not None:
+        # F1 and MCC alone need no listing, and ordinary searches are the better to save or spread.
+        is_spread = bool(options.checkpoint) or options.client is not None
+        is_named = subject.metric and isinstance(subject.metric.score, str)
+        on_hull = is_spread and is_named and subject.requirements.plain
+        if self._plain or on_hull or isinstance(self.prepared.bits, Ranks):
             try:
                 solve = partial(best_on_hull, subject) if subject.metric else super().solve
                 return audited(subject, solve(problem, options))

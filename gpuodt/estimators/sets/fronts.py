@@ -11,9 +11,10 @@ from typing import Any
 from gpuodt.constraints import Fairness
 from gpuodt.estimators.fitting.optimal import Query
 from gpuodt.estimators.sets.tree_sets import Front
-from gpuodt.methods.queries import answers
+from gpuodt.methods.queries import fronts
 from gpuodt.methods.queries.conclusion import solution_of
 from gpuodt.methods.queries.subject import Subject
+from gpuodt.objectives.classes import Misclassification
 from gpuodt.search.result import Result
 
 
@@ -21,8 +22,11 @@ def pareto_front(query: Query, positive: Any) -> Front:
     subject, problem = query.training.subject, query.problem
     if positive is None and subject.metric:
         positive = subject.metric.positive
-    subject = replace(subject, metric=None)
-    answer = answers.error_front(subject, problem, query.options, positive)
+    assert subject.labelled
+    classes, numbers, weights, _ = subject.labelled
+    mistakes = Misclassification(numbers, len(classes), weights)
+    subject = replace(subject, metric=None, objective=mistakes)
+    answer = fronts.error_front(subject, problem, query.options, positive)
 
     def model_of(at: int) -> Any:
         assert answer.points
@@ -52,7 +56,7 @@ def fairness_front(query: Query, step: Any) -> Front:
         requirements.constraints = (*listed[:first], changed, *listed[first + 1 :])
         return replace(subject, requirements=requirements)
 
-    answer = answers.fairness_front(with_limit(None), problem, query.options, float(step))
+    answer = fronts.fairness_front(with_limit(None), problem, query.options, float(step))
 
     def model_of(at: int) -> Any:
         assert answer.points

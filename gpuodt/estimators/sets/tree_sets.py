@@ -2,127 +2,230 @@
 
 from __future__ import annotations
 
-import math
+import random
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from numbers import Integral
+from operator import index as as_index
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils import check_random_state
 
-from gpuodt.methods.queries import answers
+from gpuodt.estimators.sets.ranking import Ranking, within_memory
 from gpuodt.methods.queries.collectors import Found
-from gpuodt.methods.queries.conclusion import solution_of
-from gpuodt.search import plan
-from gpuodt.search.budget import Budget
-from gpuodt.search.options import DEFAULT_MEMORY, Problem, SearchOptions
+from gpuodt.methods.queries.conclusion import Answer
+from gpuodt.methods.queries.votes import class_shares
 from gpuodt.search.result import Solution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from gpuodt.estimators.fitting.querying import QueryTraining
-
-_FIRST_ROUND, _GROWTH = 16, 8
-_TREE_BYTES = 2000  # a kept tree, with the subtrees that a round holds for it
+_FIRST_BATCH, _LONGEST_BATCH = 16, 4096  # trees that an iteration finds at a time
 
 
 class BestTrees:
     """Distinct fitted trees in order of objective. They are searched for as they are asked for.
 
+    Iterate, or take `trees[i]` by rank from 0. Everything else is about the whole set, so it
+    finishes the search, but builds no model that it does not need. `count` takes the place of
+    `len`, whose numbers have a limit.
+
     Attributes
     ----------
     cut_short : str or None
-        "time_limit", "memory_limit" or "error" if that ended the list before its time.
+        "time_limit", "memory_limit" or "error" if that kept the set from what was asked for.
     """
 
-    def __init__(
-        self,
-        training: QueryTraining,
-        problem: Problem,
-        options: SearchOptions,
-        model_of: Callable[[Solution], Any],
-        k: int | None,
-        within: float,
-    ) -> None:
-        self._subject, self._problem, self._options = training.subject, problem, options
-        self._model_of, self._k, self._within = model_of, k or math.inf, within
-        self._spent = Budget(options).seconds()  # the caller's own time does not count
-        self._trees: list[Found] = []
-        self._answer: answers.Answer | None = None
-        self._ended = False
-        self.cut_short: str | None = None
+    def __init__(self, ranking: Ranking, model_of: Callable[[Solution], Any], owner: str) -> None:
+        self._ranking, self._model_of, self._owner = ranking, model_of, owner
+        self._subject = ranking.subject
 
     def __iter__(self) -> Iterator[Any]:
         rank = 0
-        while rank < len(self._trees) or self._search():
-            if model := self._model(rank):
-                yield model
-            rank += 1
+        while self._ranking.has(rank):
+            size = min(max(rank, _FIRST_BATCH), _LONGEST_BATCH)
+            for found in self._ranking.ranked(range(rank, min(rank + size, self._ranking.n_known))):
+                yield self._model(found, rank)
+                rank += 1
+
+    def __getitem__(self, index: Any) -> Any:
+        """The model of a rank, or a list of them for a slice."""
+        if isinstance(index, slice):
+            start, stop, step = (index.start or 0), index.stop, (index.step or 1)
+            is_head = stop is not None and min(start, stop - 1, step) >= 0
+            ranks = range(stop if is_head and self._ranking.has(stop - 1) else self.count)[index]
+            return list(map(self._model, self._ranking.ranked(ranks), ranks))
+        rank = as_index(index)
+        rank += self.count if rank < 0 else 0
+        if rank < 0 or not self._ranking.has(rank):
+            raise IndexError(f"There is no tree {index:,} in a set of {self.count:,}.")
+        return self._model(self._ranking.ranked([rank])[0], rank)
 
     def __repr__(self) -> str:
         state = f"cut short by {self.cut_short}" if self.cut_short else "complete"
-        return f"<BestTrees: {len(self._trees):,} found, {state if self._ended else 'so far'}>"
+        state = state if self._ranking.is_finished else "so far"
+        return f"<BestTrees: {self._ranking.n_known:,} found, {state}>"
+
+    @property
+    def cut_short(self) -> str | None:
+        return self._ranking.cut_short
+
+    @property
+    def count(self) -> int:
+        """The number of trees, exactly."""
+        self._ranking.finish()
+        return self._ranking.n_known
+
+    @property
+    def within(self) -> float | None:
+        """The margin above the best objective, in its units, that was asked for.
+
+        If the set was cut short, it is the smaller one for which the set is complete, or None if
+        some of the best trees are missing too.
+        """
+        self._ranking.finish()
+        return self._ranking.within
+
+    @property
+    def histogram(self) -> dict[float, int]:
+        """How many trees have each objective, from the best up."""
+        totals: Counter[float] = Counter()
+        for value, count in self._ranking.histogram().items():
+            totals[float(f"{value:.14g}")] += count  # sums of real prices differ in the last digit
+        return dict(totals)
+
+    @property
+    def sizes(self) -> dict[int, int]:
+        """How many trees have each number of leaves, from the fewest up."""
+        totals: Counter[int] = Counter()
+        with within_memory():
+            for (_, leaves), count in self._ranking.whole().by_size().items():
+                totals[leaves] += count
+        return dict(sorted(totals.items()))
 
     @property
     def objectives(self) -> NDArray[np.float64]:
-        """Of all the trees. This finishes the search, and builds no model."""
-        return np.array([tree.value for tree in self._all()])
+        """Of each tree. Of more than `memory_limit` holds, the first come with a warning."""
+        values, counts = [], []
+        left = room = self._ranking.memory // 16
+        for value, count in self._ranking.histogram().items():
+            values.append(value)
+            counts.append(min(count, left))
+            left -= counts[-1]
+        if self.count > room:
+            message = f"These are the first {room:,} of {self.count:,} objectives. See histogram."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return np.repeat(np.array(values, np.float64), np.array(counts, np.intp))
 
     @property
     def column_counts(self) -> dict[str, int]:
-        """For each column, how many of all the trees test it. This finishes the search."""
-        names, column_of = self._subject.requirements.names, self._subject.column_of.tolist()
+        """For each column, how many of the trees test it, from the most used down."""
+        trees, column_of = self._ranking.whole(), self._subject.column_of
+        names = self._subject.requirements.names
         counts = [0] * len(names)
-        for tree in self._all():
-            for column in {column_of[code] for code in plan.codes(tree.plan) if code > 0}:
-                counts[column] += 1
+        for column in np.unique(column_of[trees.tests()]).tolist():
+            counts[column] = trees.count - trees.avoiding(column_of == column).count
         return dict(sorted(zip(names, counts, strict=True), key=lambda item: -item[1]))
 
-    def _all(self) -> list[Found]:
-        while self._search():
-            pass
-        return self._trees
+    @property
+    def needed_columns(self) -> list[str]:
+        """The columns that every tree of the set tests."""
+        return [name for name, count in self.column_counts.items() if 0 < count == self.count]
 
-    def _search(self) -> bool:
-        """Ask for several times as many trees as before, and say whether there were more."""
-        if self._ended:
-            return False
-        n_known, options = len(self._trees), self._options
-        room = max((options.memory_limit or DEFAULT_MEMORY) // _TREE_BYTES, 1)
-        k = int(min(self._k, room, max(_FIRST_ROUND, _GROWTH * n_known)))
-        options = replace(options, started=options.clock() - self._spent)
-        answer = answers.best_trees(self._subject, self._problem, options, k, self._within)
-        self._spent = Budget(options).seconds()
-        if answer.interrupted:
-            raise KeyboardInterrupt
-        status = answer.result.status
-        if status == "optimal" or not n_known:
-            known = {tree.plan for tree in self._trees}
-            self._trees += [tree for tree in answer.trees if tree.plan not in known][: k - n_known]
-            self._answer = self._answer or answer
-        if status != "optimal":
-            self.cut_short = "memory_limit" if status == "heuristic" else status
-            self._trees = self._trees if n_known else self._trees[:1]  # no order is proven
-        elif len(self._trees) == room < self._k:
-            self.cut_short = "memory_limit"
-        self._ended = bool(self.cut_short) or len(self._trees) < k or k == self._k
-        if self.cut_short:
-            message = (
-                f"best_trees was cut short by {self.cut_short}, at {len(self._trees):,} trees."
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        return len(self._trees) > n_known
+    def avoiding(self, columns: Any) -> BestTrees:
+        """The trees that test none of these columns, which go by name or position."""
+        trees, column_of = self._ranking.whole(), self._subject.column_of
+        subset = self._ranking.of(trees.avoiding(np.isin(column_of, self._columns(columns))))
+        return BestTrees(subset, self._model_of, self._owner)
 
-    def _model(self, rank: int) -> Any:
-        assert self._answer
-        found, result = self._trees[rank], self._answer.result
-        if found.value > result.objective + result.tolerance + 1e-12 * abs(found.value):
-            result = replace(result, status="heuristic")
-        result = replace(result, details=result.details | {"rank": rank + 1})
-        penalty, free = self._problem.split_penalty, self._answer.free_labels
-        return self._model_of(solution_of(self._subject, found, result, free, penalty))
+    def using(self, columns: Any) -> BestTrees:
+        """The trees that test all of these columns, which go by name or position."""
+        trees = self._ranking.whole()
+        for column in set(self._columns(columns)):
+            trees = trees.using(self._subject.column_of == column)
+        return BestTrees(self._ranking.of(trees), self._model_of, self._owner)
+
+    def sample(self, n: int, random_state: Any = None) -> Sample:
+        """`n` independent draws, in each of which every tree is equally likely.
+
+        The result is a sequence of fitted models, which are built as they are asked for. It also
+        has their `objectives`.
+        """
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
+            raise ValueError(f"n must be an integer from 0. Got {n!r} instead.")
+        is_generator = isinstance(random_state, np.random.Generator)
+        source = random_state if is_generator else check_random_state(random_state)
+        draw, count = random.Random(source.bytes(32)), self._some() if n else 0
+        trees = self._ranking.numbered([draw.randrange(count) for _ in range(n)])
+        return Sample(trees, self._model)
+
+    def class_shares(self, X: Any) -> NDArray[np.float64]:
+        """For each row, the share of the trees that predict each class, in the order of `classes_`.
+
+        The trees disagree about a row unless one share is 1. Shrinkage plays no part.
+        """
+        if self._subject.labelled is None:
+            raise ValueError("class_shares needs a classifier, with one of the named objectives.")
+        self._some()
+        return class_shares(self._ranking.whole(), self._subject, X, self._owner)
+
+    def importance_ranges(
+        self, n: int = 1000, random_state: Any = 0
+    ) -> dict[str, tuple[float, float]]:
+        """For each column, the least and the greatest of the trees' `feature_importances_`.
+
+        They are exact if the set has at most `n` trees. Otherwise they are those of
+        `sample(n, random_state)`, and the true range may be wider.
+        """
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+            raise ValueError(f"n must be an integer from 1. Got {n!r} instead.")
+        models: Iterable[Any] = self.sample(n, random_state) if self._some() > n else self
+        table = np.array([model.feature_importances_ for model in models])
+        ranges = zip(table.min(axis=0).tolist(), table.max(axis=0).tolist(), strict=True)
+        return dict(zip(self._subject.requirements.names, ranges, strict=True))
+
+    def plot(self, axes: Sequence[Axes] | None = None) -> NDArray[Any]:
+        """Draw the trees by objective and size, and the use of each column, on two axes."""
+        from gpuodt.estimators.sets.plot import plot
+
+        self._some()
+        with within_memory():
+            return plot(self._ranking.whole().by_size(), self.column_counts, self.cut_short, axes)
+
+    def _some(self) -> int:
+        if not self.count:
+            raise ValueError("This set holds no tree.")
+        return self.count
+
+    def _columns(self, columns: Any) -> list[int]:
+        is_one = isinstance(columns, str) or not isinstance(columns, Iterable)
+        column = self._subject.requirements.column
+        return [column(each, "The query") for each in ([columns] if is_one else columns)]
+
+    def _model(self, found: Found, rank: int | None = None) -> Any:
+        return self._model_of(self._ranking.solution(found, rank))
+
+
+class Sample(Sequence[Any]):
+    """Fitted trees that were drawn from a `BestTrees`."""
+
+    def __init__(self, trees: list[Found], model_of: Callable[[Found], Any]) -> None:
+        self._trees, self._model_of = trees, model_of
+        self.objectives = np.array([tree.value for tree in trees], np.float64)
+
+    def __len__(self) -> int:
+        return len(self._trees)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return list(map(self._model_of, self._trees[index]))
+        return self._model_of(self._trees[index])
+
+    def __repr__(self) -> str:
+        return f"<Sample of {len(self):,} trees>"
 
 
 class Front(Sequence[Any]):
@@ -139,7 +242,7 @@ class Front(Sequence[Any]):
     """
 
     def __init__(
-        self, answer: answers.Answer, axes: tuple[str, str], model_of: Callable[[int], Any]
+        self, answer: Answer, axes: tuple[str, str], model_of: Callable[[int], Any]
     ) -> None:
         assert answer.points
         self._axes, self._points, self._model_of = axes, answer.points, model_of

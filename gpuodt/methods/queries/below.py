@@ -8,29 +8,34 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial, reduce
+from importlib import import_module
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuodt.backends.protocol import Subtrees, Sweep
 from gpuodt.methods.queries.places import Cells, Indices, Places, Pricer, Sheet
+from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import Reals
-from gpuodt.objectives.prices import NO_BOUND
-from gpuodt.search.batch import Answer, BlockRequest, Listener
+from gpuodt.objectives.prices import NO_BOUND, Prices
+from gpuodt.search.batch import Answer, BlockRequest, Listener, PartialBlock
 from gpuodt.search.cache import Cache
 from gpuodt.search.driver import Driver
 from gpuodt.search.frames.binary.batch import BinaryBatch, Luck
 from gpuodt.search.frames.protocol import Space
-from gpuodt.search.node import INFINITE, UNLIMITED, Itemset, Node
+from gpuodt.search.node import INFINITE, Itemset, Node
 
 SWEPT = 4  # the deepest node for whose children one sweep gives bounds
+_TABLE = -1  # as a node's discrepancies: a saved table of bounds has a key of its own
 
 
 class _Swept(NamedTuple):
     position: Indices  # by column
     sides: Reals  # [size, answer, position]
     cells: Reals | None  # [size, answer, answer, position, position]: the same, one level down
+    least: float  # of any tree
 
 
 class Below:
@@ -39,13 +44,30 @@ class Below:
         self._space, self._prices = driver.space, pricer.prices
         self._swept: OrderedDict[tuple[Itemset, int, bool], _Swept] = OrderedDict()
         self._bytes = 0
+        table = 16 * self._space.table_bytes(self._space.data.n_tests, SWEPT, limited=True)
+        self.tables_at_once = max(1, driver.budget.memory.limit // table)
         # Costs that may not repeat stay within a rounding price for each leaf.
         self._drift = 0 if self._prices.repeatable else self._prices.rounding_price
+
+    @cached_property
+    def is_compiled(self) -> bool:
+        """Whether the host's own work may use Numba. A GPU needs none."""
+        if self._space.backend.name == "numpy":
+            return False
+        try:
+            import_module("gpuodt.backends.cpu")
+        except (ImportError, OSError):
+            return False
+        return True
+
+    def nothing(self, n_splits: int) -> Reals:
+        """Bounds that take no work."""
+        return np.full((1, 2, n_splits), -np.inf if self._prices.least else 0.0)
 
     def sides(self, places: Places, depth: int, sized: bool, at: Indices, test: Indices) -> Reals:
         """For splits in the order of their places, which have `depth` levels left."""
         if depth > SWEPT:
-            return np.full((1, 2, len(at)), -np.inf if self._prices.least else 0.0)
+            return self.nothing(len(at))
         if depth > 2:
             found = self._from_sweeps(places, depth, sized, at, test)
         else:
@@ -56,10 +78,20 @@ class Below:
                 found = np.concatenate([found, stumps]) if sized else stumps
         return found.reshape(len(found), 2, -1) - self._drift * 2**depth
 
-    def optima(self, cells: Cells, depth: int, leaves: Indices, budgets: Reals) -> Reals:
-        """For nodes too deep for `sides`. Each is proven, or shown to pass its budget."""
+    def optima(
+        self, paths: NDArray[np.int32], depth: int, leaves: Indices, budgets: Reals, swept: bool
+    ) -> Reals:
+        """For nodes too deep for `sides`. Each is proven, or shown to pass its budget.
+
+        With `swept`, a block is read off the table that `sides` will want for it.
+        """
+        if swept and depth == SWEPT and not leaves.any():
+            listed, step = list(map(tuple, paths.tolist())), self.tables_at_once
+            parts = (listed[first : first + step] for first in range(0, len(listed), step))
+            least = [table.least for part in parts for table in self._tables(part, depth, False)]
+            return np.array(least) - self._drift * 2**depth
         found = []
-        covers = self._space.survey(list(map(tuple, cells.paths.tolist())))
+        covers = self._space.survey(list(map(tuple, paths.tolist())))
         for cover, size, budget in zip(covers, leaves.tolist(), budgets.tolist(), strict=True):
             node, bound = self._space.node(cover, depth, size), int(min(budget, INFINITE)) + 1
             entry = self._driver.look_up(node).entry
@@ -71,6 +103,12 @@ class Below:
     def _stumps(self, cells: Cells) -> Reals:
         """For `Cells.below`. Where errors add up, only the smaller side of a split is counted."""
         parents, pricer = cells.places.read(self._pricer), self._pricer
+        if self._kernel and cells.places.level <= self._kernel.longest:
+            # It leaves a test that is not distinct at 0, and a rule may allow such a test.
+            is_known = not self._every_test or parents.distinct[cells.at, cells.test].all()
+            if is_known:
+                errors = cells.pick(cells.places.read(self._kernel))
+                return errors * float(self._prices.error) + self._prices.split
         counted = np.arange(len(cells.at))
         if pricer.has_labels:
             n_splits, rows = len(counted) // 2, cells.pick(parents.rows)
@@ -86,75 +124,108 @@ class Below:
                 best[part - len(counted)] = _best_stump(pricer.sheet(errors, rows, sheet.distinct))
         return best + self._prices.split
 
+    @cached_property
+    def _kernel(self) -> Any:
+        """The compiled way to `_stumps`, if there is one with room."""
+        space = self._space
+        if not (self.is_compiled and isinstance(space.loss, Errors)):
+            return None
+        from gpuodt.backends.cpu.deep.backend import stack_bytes
+        from gpuodt.backends.cpu.deep.stumps import CpuStumps
+
+        fits = stack_bytes(space.data) <= self._driver.budget.memory.limit
+        return CpuStumps(space.data, space.min_leaf) if fits else None
+
     def _from_sweeps(
         self, places: Places, depth: int, sized: bool, at: Indices, test: Indices
     ) -> Reals:
-        used, starts = np.unique(at, return_index=True)
-        paths = list(map(tuple, places.paths[used].tolist()))
-        known = {path: self._recall(path, depth, sized) for path in paths}
-        known |= self._sweep([path for path in known if known[path] is None], depth, sized)
-        parts = []
-        for path, tests in zip(paths, np.split(test, starts[1:]), strict=True):
-            swept = known[path]
-            assert swept is not None
-            parts.append(swept.sides[:, :, swept.position[tests]])
-        return np.concatenate(parts, axis=2)
+        found = np.empty((2 ** (depth - 1) if sized else 1, 2, len(at)))
+        waiting, paths = np.ones(len(at), np.bool_), places.paths
+        if depth < SWEPT and places.level:  # the table of a node's parent has its bounds
+            parents: dict[Itemset, int] = {}
+            above = map(tuple, np.sort(paths[:, :-1], axis=1).tolist())
+            number = np.array([parents.setdefault(path, len(parents)) for path in above])[at]
+            order = number.argsort(kind="stable")
+            groups = np.split(order, np.bincount(number, None, len(parents)).cumsum())
+            for path, own in zip(parents, groups, strict=False):
+                if parent := self._swept.get((path, SWEPT, sized)):
+                    assert parent.cells is not None
+                    last, position = paths[at[own], -1], parent.position
+                    cells = parent.cells[:, last & 1, :, position[last >> 1], position[test[own]]]
+                    found[:, :, own], waiting[own] = cells.transpose(1, 2, 0), False
+        if len(rest := np.flatnonzero(waiting)):
+            used, starts = np.unique(at[rest], return_index=True)
+            tables = self._tables(list(map(tuple, paths[used].tolist())), depth, sized)
+            for table, own in zip(tables, np.split(rest, starts[1:]), strict=True):
+                found[:, :, own] = table.sides[:, :, table.position[test[own]]]
+        return found
 
-    def _recall(self, path: Itemset, depth: int, sized: bool) -> _Swept | None:
-        if (own := self._swept.get((path, depth, sized))) or depth == SWEPT or not path:
-            return own
-        if (parent := self._swept.get((path[:-1], SWEPT, sized))) is None:
-            return None
-        assert parent.cells is not None
-        test, answer = divmod(path[-1], 2)
-        return _Swept(parent.position, parent.cells[:, answer, :, int(parent.position[test])], None)
+    def _tables(self, paths: list[Itemset], depth: int, sized: bool) -> list[_Swept]:
+        paths = [tuple(sorted(path)) for path in paths]
+        found = {path: self._swept.get((path, depth, sized)) for path in paths}
+        space, driver = self._space, self._driver
 
-    def _sweep(self, paths: list[Itemset], depth: int, sized: bool) -> dict[Itemset, _Swept]:
-        found: dict[Itemset, _Swept] = {}
-        if not paths:
-            return found
-        space, memory = self._space, self._driver.budget.memory
-
-        def take(node: Node, errors: Any) -> None:
-            path = node.cover.itemset
-            swept = found[path] = self._read(node, errors)
-            self._swept[path, depth, sized] = swept
-            self._bytes += _nbytes(swept)
-            while self._bytes > memory.limit // 4 and len(self._swept) > 1:
+        def take(nodes: list[Node], subtrees: Subtrees) -> None:
+            if not nodes[0].cover.itemset:  # a resumed search starts from the root's table
+                n_roots = len(nodes[0].cover.tests) + 1
+                driver.saved.blocks[nodes[0].key] = PartialBlock(n_roots, subtrees)
+            for node, swept in zip(nodes, self._read(nodes, subtrees.errors), strict=True):
+                found[node.cover.itemset] = self._swept[node.cover.itemset, depth, sized] = swept
+                self._bytes += _nbytes(swept)
+            while self._bytes > driver.budget.memory.limit // 4 and len(self._swept) > 1:
                 self._bytes -= _nbytes(self._swept.popitem(last=False)[1])
 
         requests = []
-        for cover in space.survey(paths):
+        for cover in space.survey([path for path, table in found.items() if table is None]):
             if self._every_test:
                 legal = cover.sides[0].min(axis=0) >= space.min_leaf
                 cover = cover._replace(tests=np.flatnonzero(legal).astype(np.int32))
-            requests.append(
-                space.request(Node(cover, depth, int(sized), UNLIMITED, True), NO_BOUND)
-            )
-        self._driver.sweep(requests, lambda _: None, partial(_WholeTables, space, take))
-        return found
+            node = Node(cover, depth, int(sized), _TABLE, True)
+            saved = driver.saved.blocks.get(node.key)
+            if saved and saved.roots_done > len(cover.tests):
+                take([node], Subtrees(*saved.arrays))
+            else:
+                requests.append(space.request(node, NO_BOUND))
+        if requests:
+            driver.sweep(requests, lambda _: None, partial(_WholeTables, space, take))
+        return cast("list[_Swept]", [found[path] for path in paths])
 
-    def _read(self, node: Node, errors: Any) -> _Swept:
-        prices, tests = self._prices, node.cover.tests
-        position = np.zeros(self._space.data.n_tests + 1, np.intp)
-        position[tests] = np.arange(1, len(tests) + 1)
-        if node.depth == SWEPT:
-            errors = np.minimum(errors, errors.transpose(0, 2, 1, 4, 3))
-        cells = np.where(errors < prices.illegal, errors * float(prices.error), np.inf)
-        if len(cells) > 1:
-            cells += prices.split * np.arange(4.0).reshape(4, 1, 1, 1, 1)
-            cells = np.minimum.accumulate(cells) if node.leaves else cells.min(0, keepdims=True)
-        sides = cells[:, 1, :, 0]
-        if node.depth < SWEPT:
-            return _Swept(position, sides, None)
-        no, yes = cells[:, :, 0], cells[:, :, 1]
-        if not node.leaves:
-            return _Swept(position, np.minimum(sides, (no + yes).min(-1) + prices.split), cells)
-        sides = sides[np.arange(8).clip(max=3)]
-        for size, cost in enumerate(no):
-            part = sides[size + 1 : size + 5]
-            np.minimum(part, (cost + yes).min(axis=-1) + prices.split, out=part)
-        return _Swept(position, np.minimum.accumulate(sides), cells)
+    def _read(self, nodes: list[Node], errors: Any) -> list[_Swept]:
+        """`errors` is that of `Subtrees`."""
+        prices, depth, sized = self._prices, nodes[0].depth, nodes[0].leaves
+        if len(errors[0]) > 1 and not sized:
+            costs = [_costs(errors[:, size], prices) + size * prices.split for size in range(4)]
+            cells = reduce(np.minimum, costs)[None]
+        else:
+            cells = _costs(errors.swapaxes(0, 1), prices)
+            cells += prices.split * np.arange(len(cells)).reshape(-1, 1, 1, 1, 1, 1)
+            cells = np.minimum.accumulate(cells) if sized else cells
+        if depth == SWEPT:
+            cells = np.minimum(cells, cells.transpose(0, 1, 3, 2, 5, 4))
+        sides = cells[:, :, 1, :, 0]  # [size, node, answer, position]
+        if depth == SWEPT:
+            no, yes = cells[:, :, :, 0], cells[:, :, :, 1]
+            if sized:
+                sides = sides[np.arange(8).clip(max=3)]
+                for size, cost in enumerate(no):
+                    part = sides[size + 1 : size + 5]
+                    np.minimum(part, (cost + yes).min(axis=-1) + prices.split, out=part)
+                sides = np.minimum.accumulate(sides)
+            else:
+                sides = np.minimum(sides, (no + yes).min(axis=-1) + prices.split)
+        best = (sides[-1, :, 0, 1:] + sides[-1, :, 1, 1:]).min(axis=1, initial=np.inf)
+        tables = []
+        for at, (node, split) in enumerate(zip(nodes, best.tolist(), strict=True)):
+            position = np.zeros(self._space.data.n_tests + 1, np.intp)
+            position[node.cover.tests] = np.arange(1, len(node.cover.tests) + 1)
+            least = min(split + prices.split, prices.cost(node.cover.errors, 0))
+            own = cells[:, at].copy() if depth == SWEPT else None
+            tables.append(_Swept(position, sides[:, at].copy(), own, least))
+        return tables
+
+
+def _costs(errors: NDArray[Any], prices: Prices) -> Reals:
+    return np.where(errors < prices.illegal, errors * float(prices.error), np.inf)
 
 
 def _best_stump(sheet: Sheet) -> Reals:
@@ -173,17 +244,16 @@ class _WholeTables(BinaryBatch):
     def __init__(
         self,
         space: Space,
-        take: Callable[[Node, Any], None],
+        take: Callable[[list[Node], Subtrees], None],
         requests: Sequence[BlockRequest],
         listener: Listener,
     ) -> None:
         super().__init__(space, requests, listener, Luck(0.0))
-        self._take, self.is_resumable = take, False
+        self._take = take
 
     def _read(self, job: Sweep, result: Subtrees, cache: Cache) -> list[Answer]:
-        tables = self._merge(result).errors
+        merged = self._merge(result)
         if job.last == self.n_roots:
-            for request, table in zip(self.requests, tables, strict=True):
-                self._take(request.node, table)
+            self._take([request.node for request in self.requests], merged)
             self.requests = []
         return []

@@ -67,6 +67,7 @@ def bind(subject: Subject, open_tally: OpenTally) -> r.Rules:
         elif isinstance(each, c.Predicate):
             rules.leaves.append(_asking(each, subject, classes()))
             rules.free_labels |= labelled is not None
+            rules.reads_order = True
     return rules
 
 

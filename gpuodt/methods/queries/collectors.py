@@ -21,7 +21,16 @@ class Found(NamedTuple):
     plan: Plan
 
 
+def reach_of(best: float, within: float) -> float:
+    """The greatest value that counts as within a margin, whatever its last digits."""
+    return best + within + 1e-12 * (abs(best) + within)
+
+
 class Collector(Protocol):
+    @property
+    def trees(self) -> list[Found]:
+        """Those that it keeps."""
+
     def offer(self, trees: Trees) -> None: ...
 
 
@@ -42,7 +51,7 @@ class Best:
     @property
     def reach(self) -> float:
         """The greatest value that is within the user's margin of the best."""
-        return self.value + self._within + 1e-12 * (abs(self.value) + self._within)
+        return reach_of(self.value, self._within)
 
     def need(self) -> float:
         """The greatest value of a tree that would change what is kept."""
@@ -68,6 +77,7 @@ class Relay:
     def __init__(self, meter: Meter, columns: Indices, adopt: Callable[[Plan], None]) -> None:
         """`columns` are the tests' own in that search."""
         self._best, self._columns, self._adopt = Best(meter, 0.0), columns, adopt
+        self.trees: list[Found] = []  # the other search keeps them
 
     def offer(self, trees: Trees) -> None:
         before = self._best.trees[:1]

@@ -83,7 +83,7 @@ def _recount(
     reached, penalties = Audit(subject, nodes, members, labels).report()
     penalties += split_penalty * nodes.n_splits
     leaves = leaf_rows(nodes, members)
-    if not free_labels or subject.labelled is None:
+    if not (free_labels and subject.labelled and isinstance(subject.objective, Choices)):
         return nodes, Costed.of(subject.objective, leaves, penalties), reached
     predicted = np.empty(len(subject.labelled.numbers), np.intp)
     for rows, label in zip(leaves, labels[nodes.test < 0].tolist(), strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,13 +19,17 @@ from gpuodt.data.bitsets import pack_weighted
 from gpuodt.methods.ending import Ending, Stopped
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.binding import bind
+from gpuodt.methods.queries.branching import Branching
 from gpuodt.methods.queries.collectors import Best, Collector, Relay
-from gpuodt.methods.queries.listing import Listing, OutOfRoom
+from gpuodt.methods.queries.joins import OutOfRoom
+from gpuodt.methods.queries.journal import Journal
+from gpuodt.methods.queries.listing import Listing
 from gpuodt.methods.queries.meter import Meter
 from gpuodt.methods.queries.places import ByKind, Indices, Places, Pricer, Tally
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import Trees
 from gpuodt.objectives.choices import Clipped
+from gpuodt.objectives.impurity import Impurity
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.rounded import Rounded
@@ -45,6 +49,7 @@ _QUICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.25  # for the stumps, when the time ran out before them
 _COARSEST_GRAIN = 1e-8  # as a share of the lone leaf's errors
 _FEW_KINDS = 16
+_TIE = 1e-12  # relative, between the costs of two classes
 
 
 class Size(NamedTuple):
@@ -66,9 +71,12 @@ class Inquiry:
         stack: ExitStack,
         rounded: Rounded | None = None,
         level: float = math.inf,
-        budget: Budget | None = None,
+        parent: Inquiry | None = None,
     ) -> None:
-        """`rounded` stands in for the subject's objective, with ticks that suit this `level`."""
+        """`rounded` stands in for the subject's objective, with ticks that suit this `level`.
+
+        An inquiry with a `parent` is over some of its tests, and shares its budget and journal.
+        """
         self.subject, self.options, self._stack = subject, options, stack
         data = self._data = subject.prepared.bits
         deepest = min(data.n_tests, data.n_rows // problem.min_leaf - 1)
@@ -79,12 +87,17 @@ class Inquiry:
         self.rounded = rounded or round_for(subject.objective, data, problem)
         self._problem = replace(problem, max_depth=depth, objective=self.rounded.searched)
         self._n_classes = len(subject.labelled.classes) if subject.labelled else None
-        if budget is None:
-            budget = stack.enter_context(closing(Budget(options)))
+        self.budget: Budget = parent.budget if parent else Budget(options)
+        budget = self.budget
+        if not parent:
+            stack.callback(budget.close)
             budget.standing = self._standing
-        self.budget = budget
         self._driver, _ = stack.enter_context(open_driver(data, self._problem, options, budget))
-        self.base = Pricer(self._driver.space, self._n_classes)
+        self.n_tests, self._backend = data.n_tests, self._driver.space.backend
+        self.journal: Journal = (
+            parent.journal if parent else Journal(subject, problem, options, self._driver)
+        )
+        self.base = Pricer(self._driver.space, self._n_classes, choose=self._chooser())
         self.rules = bind(subject, self._tally)
         # The errors of the lone leaf, with each label.
         self.leaf_errors = Places.root().read(self.base).errors[:, 1, 0, 0].astype(np.float64)
@@ -100,11 +113,9 @@ class Inquiry:
         self.best: Best | None = None  # for the history and the progress line
         self.bound: Callable[[], float] = lambda: -math.inf
         self.status = "optimal"
-        # The value and the terms' amounts of some trees that were met. They price the next stage.
-        self.cuts: list[tuple[float, Reals]] = []
         self._priced = stack.enter_context(ExitStack())  # closes the last listing's own back end
         self._last: tuple[bytes, Listing] | None = None
-        self._subtrees, self._backend = 0, self._driver.space.backend
+        self._subtrees, self._busiest = 0, self._driver.executor
 
     def run(self, stage: Stage, stage_on: Callable[[Inquiry], Stage] | None = None) -> None:
         """Answer the query for some shallower trees, and then for all. This sets `status`.
@@ -114,20 +125,36 @@ class Inquiry:
         done: list[Size] = []
 
         def climb(inquiry: Inquiry, stage: Stage) -> None:
-            for size in [inquiry.size] if done else inquiry._stages():
-                stage(size)
-                done.append(size)
+            with self.journal.saving():
+                for size in [inquiry.size] if done else inquiry._stages():
+                    stage(size)
+                    done.append(size)
 
-        def every_stage() -> str:
+        def every_stage() -> None:
+            self.recall(self.size)
             for columns in self.subject.prepared.rungs if stage_on else ():
                 assert stage_on
                 with self._on_rung(columns) as rung:
                     climb(rung, stage_on(rung))
             climb(self, stage)
+
+        self.guard(every_stage)
+        if not done and self.status == "time_limit" and self.size.depth > 1:
+            self.budget.time_limit = self.budget.seconds() + _GRACE_SECONDS
+            with suppress(OutOfTime, Stopped, OutOfRoom):
+                stage(self._within(1))
+            self._abandon()
+
+    def guard(self, work: Callable[[], None]) -> None:
+        """Do some work until it ends or is stopped. This sets `status`."""
+
+        def to_the_end() -> str:
+            self._driver.executor.connect()
+            work()
             return "optimal"
 
         try:
-            self.status = Ending(self.budget, every_stage).status
+            self.status = Ending(self.budget, to_the_end).status
         except OutOfRoom:
             self.status = "heuristic"
             message = "The search ran out of memory_limit before its proof, and keeps what it has."
@@ -136,18 +163,16 @@ class Inquiry:
             self.status = "error"
             warnings.warn(f"{error} The best tree so far is kept.", RuntimeWarning, stacklevel=2)
         finally:
-            self._abandon()
-        if not done and self.status == "time_limit" and self.size.depth > 1:
-            self.budget.time_limit = self.budget.seconds() + _GRACE_SECONDS
-            with suppress(OutOfTime, Stopped, OutOfRoom):
-                stage(self._within(1))
-            self._abandon()
+            if self.status != "optimal":
+                self._abandon()
 
     def offer(self, trees: Trees) -> None:
         if not len(trees.place):
             return
         for collector in self.collectors:
             collector.offer(trees)
+            if self.journal.is_saved:
+                self.journal.trees.update((tree.plan, None) for tree in collector.trees)
         last = self.budget.history[-1].objective if self.budget.history else math.inf
         if self.best and self.best.value < last:
             self.budget.record(self.best.value, min(self.best.value, self.bound()))
@@ -156,9 +181,16 @@ class Inquiry:
         """Offer a tree that was found elsewhere, at what it costs here."""
         _, found, children = plan.as_arrays(plan.unfold(tree))
         zero = np.zeros(self.meter.size)
-        listing = Listing(self._driver, self.base, self.meter, zero)
+        listing = Listing(Branching(self._driver, self.base, self.meter, zero))
         for trees in listing.follow(found, children, relabel=False):
             self.offer(trees)
+
+    def recall(self, size: Size) -> None:
+        """Offer again the saved trees of up to this size, on which the saved progress rests."""
+        for tree in list(self.journal.trees):
+            depth, leaves = max(map(len, plan.unfold(tree))), plan.leaves(tree)
+            if depth <= size.depth and leaves <= (size.leaves or leaves):
+                self.adopt(tree)
 
     def listing(self, row_costs: Reals | None, multipliers: Reals) -> Listing:
         """For an objective with the terms at these prices. It serves until another is asked for."""
@@ -166,6 +198,7 @@ class Inquiry:
         if self._last and self._last[0] == key and self._last[1].meter is self.meter:
             return self._last[1]
         self._last = None
+        self.journal.watch(self._driver)
         self._priced.close()
         terms, problem = self.rules.terms, self._problem
         priced = [
@@ -184,7 +217,8 @@ class Inquiry:
             pricer = Pricer(driver.space, self._n_classes, self._by_kind(costs))
         rates = np.zeros(self.meter.size)
         rates[self.meter.terms] = multipliers * [not term.signed for term in terms]
-        self._last = key, Listing(driver, pricer, self.meter, rates / pricer.worth)
+        self.journal.watch(driver)
+        self._last = key, Listing(Branching(driver, pricer, self.meter, rates / pricer.worth))
         return self._last[1]
 
     def slack(self, listing: Listing) -> float:
@@ -198,14 +232,20 @@ class Inquiry:
 
     def search(self, listing: Listing, size: Size, share: float) -> tuple[Solution, bool]:
         """The ordinary search in a share of the time that is left, and whether Ctrl-C ended it."""
-        space = listing.driver.space
-        run = new_run(listing.driver, space.node(space.survey([()])[0], *size), self.options)
-        return run.solve(self.budget.after(share)), run.is_interrupted
+        driver, chore = listing.driver, self.budget.chore
+        root = driver.space.node(driver.space.survey([()])[0], *size)
+        run = new_run(driver, root, self.options, self.journal.beside(driver, *size))
+        try:
+            return run.solve(self.budget.after(share)), run.is_interrupted
+        finally:
+            self.budget.chore = chore
 
     def result(self, value: float, details: dict[str, Any]) -> Result:
+        if self._last and self._last[1].driver is not self._driver:
+            self._abandon()  # so that its work is counted
         bound = value if self.status == "optimal" else min(value, self.bound())
         cache, seconds = self._driver.cache, self.budget.seconds()
-        return Result(
+        result = Result(
             value,
             bound,
             self.status,
@@ -220,12 +260,27 @@ class Inquiry:
             self.budget.memory.peak,
             details,
         )
+        return self._busiest.describe(result)
 
     def _abandon(self) -> None:
         """Stop the kernels."""
         self._last = None
         self._priced.close()
         self._driver.abandon()
+
+    def _chooser(self) -> Callable[[Reals], Indices] | None:
+        """Under a score of the class shares, a leaf predicts its cheapest class."""
+        objective, labelled = self.rounded.objective, self.subject.labelled
+        if not (labelled and isinstance(objective, Impurity)):
+            return None
+        costs = 1 - np.eye(len(labelled.classes)) if labelled.costs is None else labelled.costs
+        regrets = (costs - costs.min(axis=1, keepdims=True)).T
+
+        def choose(sums: Reals) -> Indices:
+            by_label = np.tensordot(regrets, objective.class_weights(sums), 1)
+            return (by_label <= by_label.min(axis=0) * (1 + _TIE)).argmax(axis=0)
+
+        return choose
 
     def _row_costs(self) -> Reals:
         objective, labelled = self.rounded.objective, self.subject.labelled
@@ -257,14 +312,15 @@ class Inquiry:
         """The same inquiry over some of the tests. Its best trees are offered here."""
         with ExitStack() as stack:
             subject, options = self.subject.on_rung(columns), self.options
-            rung = Inquiry(subject, self._problem, options, stack, self.rounded, budget=self.budget)
+            rung = Inquiry(subject, self._problem, options, stack, self.rounded, parent=self)
             rung.collectors = [Relay(rung.meter, columns, self.adopt)]
-            rung.cuts = self.cuts
             try:
                 yield rung
             finally:
                 rung._abandon()
-                self._subtrees += rung._subtrees + rung._driver.executor.subtrees
+                self._subtrees += rung._subtrees
+                self._release(rung._driver)
+                self.journal.watch(self._driver)
 
     def _standing(self) -> Standing:
         best = self.best.value if self.best else math.inf
@@ -273,10 +329,12 @@ class Inquiry:
 
     def _release(self, driver: Driver) -> None:
         self._subtrees += driver.executor.subtrees
+        self._busiest = max(self._busiest, driver.executor, key=lambda each: each.subtrees)
 
     def _tally(self, kinds: NDArray[np.integer], n_kinds: int) -> Tally:
         data, options = pack_weighted(self._data, kinds, n_kinds, None), self.options
-        backend = choose_backend(options.backend, data, 1, 0, options.n_jobs, options.devices)
+        name = options.backend if options.client is None else self._backend.name
+        backend = choose_backend(name, data, 1, 0, options.n_jobs, options.devices)
         self._stack.callback(backend.close)
         return Tally(backend)
 

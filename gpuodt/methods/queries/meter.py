@@ -36,7 +36,7 @@ class Meter:
         measures = np.zeros((len(labels), self.size))
         if not len(labels):
             return measures
-        errors = cells.pick(cells.places.read(self.base).errors)[labels, np.arange(len(labels))]
+        errors = cells.pick(cells.places.read(self.base).errors, labels * self.base.has_labels)
         measures[:, OWN] = errors * float(self.base.prices.error)
         for column, term in enumerate(self.rules.terms, 1):
             if term.at_leaves:
@@ -64,7 +64,7 @@ class Meter:
         if self.metric:
             values = self.metric(*self.mistakes(measures)) + self.split_penalty * (leaves - 1)
         else:
-            values = self.base.prices.offset + self.base.worth * measures[:, OWN]
+            values = self.base.value(measures[:, OWN])
         for column, term in enumerate(self.rules.terms, 1):
             amount = np.abs(measures[:, column])
             values += np.where(amount > term.limit, np.inf, term.penalty * term.scale * amount)

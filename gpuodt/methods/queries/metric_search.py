@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -38,14 +39,14 @@ class Mistakes:
         meter = inquiry.meter = replace(inquiry.meter, positive=self.positive)
         self.known = Staircase(meter, lambda trees, _: meter.mistakes(trees.measures))
 
-    def plane(self, size: Size) -> Plane:
+    def plane(self, size: Size, snap: Callable[[float], float] = float) -> Plane:
         def explore(blend: Blend) -> Explorer:
             costs = np.zeros((2, 2))
             costs[1 - self.positive, self.positive], costs[self.positive, 1 - self.positive] = blend
             free = np.zeros(len(self._inquiry.rules.terms))
             return Explorer(self._inquiry, Linear(self._labelled.row_costs(costs), free), size)
 
-        return Plane(self.known, explore)
+        return Plane(self.known, explore, snap=snap)
 
 
 class MetricSearch:
@@ -76,7 +77,7 @@ class MetricSearch:
         self._boxes = lru_cache(1)(self._boxes_up_to)
         self._floor = float(loss(np.zeros(1), np.zeros(1))[0])
         self._final: Plane | None = None
-        inquiry.best, inquiry.bound = self.best, self._bound
+        inquiry.best, inquiry.bound, inquiry.collectors = self.best, self._bound, [self.best]
 
     def stage(self, size: Size) -> None:
         is_last = size == self._inquiry.size
@@ -109,6 +110,7 @@ class MetricSearch:
         if best is not self.best:
             mistakes.known.clear()
         inquiry.collectors = list(dict.fromkeys([mistakes.known, best, self.best]))
+        inquiry.recall(size)
         plane = mistakes.plane(size)
         self._final = plane if is_last else None
         alone = best.k == 1 and not inquiry.rules.terms
@@ -124,7 +126,7 @@ class MetricSearch:
             plane.cover(boxes, None)
             if best.value <= 1:
                 return
-        plane.cover(boxes, Keep(one_of_equals=best.k == 1))
+        plane.cover(boxes, Keep(merges=best.k == 1, undominated=best.k == 1))
 
     def _dinkelbach(self, plane: Plane, best: Best) -> None:
         """F1 exceeds t exactly where t * FP + (2 - t) * FN is less than for a tree with F1 = t."""

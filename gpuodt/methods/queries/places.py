@@ -66,11 +66,12 @@ class Cells(NamedTuple):
     def take(self, which: Any) -> Cells:
         return Cells(self.places, self.at[which], self.answer[which], self.test[which])
 
-    def pick(self, table: NDArray[Any]) -> NDArray[Any]:
-        """From [..., answer, place, column] to [..., cell]."""
+    def pick(self, table: NDArray[Any], labels: Indices | None = None) -> NDArray[Any]:
+        """From [..., answer, place, column] to [..., cell]. `labels` pick from one outer axis."""
         *outer, _, n_places, n_columns = table.shape
-        flat = (self.answer * n_places + self.at) * n_columns + self.test
-        return table.reshape(*outer, -1).take(flat, axis=-1)
+        answer = self.answer if labels is None else self.answer + 2 * labels
+        flat = (answer * n_places + self.at) * n_columns + self.test
+        return table.reshape(*outer, -1).take(flat, axis=-1) if labels is None else table.take(flat)
 
     @property
     def paths(self) -> NDArray[np.int32]:
@@ -102,18 +103,30 @@ class Sheet(NamedTuple):
     least: Reals  # [answer, place, column]: the cost with the best label
     legal: Marks  # [place, column]: both sides hold the minimum leaf size
     distinct: Marks  # [place, column]
+    chosen: Indices | None = None  # [answer, place, column]: the class of a leaf that picks its own
 
 
 class Pricer:
     """Reads what leaves cost in a `Space`."""
 
-    def __init__(self, space: Space, n_classes: int | None, by_kind: ByKind | None = None) -> None:
-        self.space, self.prices, self._by_kind = space, space.prices, by_kind
+    def __init__(
+        self,
+        space: Space,
+        n_labels: int | None,
+        by_kind: ByKind | None = None,
+        choose: Callable[[Reals], Indices] | None = None,
+    ) -> None:
+        """`choose` gives a leaf's class from its sums, where its cost does not depend on that."""
+        self.space, self.prices, self.n_labels = space, space.prices, n_labels
+        self._by_kind, self._choose = by_kind, choose
         self.worth = self.prices.unit / self.prices.error  # of a unit of cost, to the user
         loss = space.loss
         sums_up = isinstance(loss, Sums) and loss.leaf.kind == LEAST_SUM
         self.has_labels = sums_up or isinstance(loss, Errors)
-        self._labels = slice(n_classes)
+        self._labels = slice(n_labels)
+
+    def value(self, cost: Reals) -> Reals:
+        return self.prices.offset + self.prices.unit * (cost / self.prices.error)
 
     def __call__(self, itemsets: NDArray[np.int32]) -> Sheet:
         if self._by_kind:
@@ -125,8 +138,9 @@ class Pricer:
         loss = self.space.loss
         if not self.has_labels:
             rows, errors, *_ = loss.sides(counts)
-            errors = errors[None]
-        elif isinstance(loss, Sums):
+            chosen = self._choose(both_sides(counts, np.float64)) if self._choose else None
+            return self.sheet(errors[None], rows, distinct)._replace(chosen=chosen)
+        if isinstance(loss, Sums):
             sums = both_sides(counts)
             rows = sums[ROWS]
             errors = np.concatenate([sums[BASE, None], sums[BASE] - sums[ROWS + 1 :]])[self._labels]

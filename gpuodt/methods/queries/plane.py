@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from gpuodt.methods.queries.collectors import Staircase
 from gpuodt.methods.queries.explorer import Explorer
 from gpuodt.methods.queries.places import Marks
 from gpuodt.methods.queries.trees import Keep
+from gpuodt.methods.queries.windows import Window
 from gpuodt.objectives.leaves import Reals
 
 Blend = tuple[float, float]
@@ -34,9 +35,16 @@ class Boxes(NamedTuple):
 
 class Plane:
     def __init__(
-        self, known: Staircase, explore: Callable[[Blend], Explorer], steepest: Blend = (1, 0)
+        self,
+        known: Staircase,
+        explore: Callable[[Blend], Explorer],
+        steepest: Blend = (1, 0),
+        snap: Callable[[float], float] = float,
+        window: Callable[[Any], Window] | None = None,
     ) -> None:
+        """`snap` gives the slope that serves for an edge, and `window` the trees up to some x."""
         self._known, self._explore, self._steepest = known, explore, steepest
+        self._snap, self._window = snap, window
         self._explorers: dict[Blend, Explorer] = {}
 
     def price(self, blend: Blend) -> None:
@@ -78,17 +86,25 @@ class Plane:
     def _widen(
         self, blend: Blend, low: float, high: float, boxes: Callable[[], Boxes], keep: Keep
     ) -> None:
-        def need() -> float:
-            _, x, y = self._unmet(boxes())
-            levels = (blend[0] * x + blend[1] * y)[(low <= x) & (x < high)]
-            return float(levels.max(initial=-math.inf))
+        def own() -> Boxes:
+            unmet = self._unmet(boxes())
+            return unmet.take((low <= unmet.x) & (unmet.x < high))
 
-        self._explorers[blend].widen(need, keep)
+        def need() -> float:
+            _, x, y = own()
+            return float((blend[0] * x + blend[1] * y).max(initial=-math.inf))
+
+        def window() -> Window:
+            assert self._window
+            return self._window(float(own().x.max(initial=0.0)))
+
+        self._explorers[blend].widen(need, keep, window if self._window else None)
 
     def _unmet(self, boxes: Boxes) -> Boxes:
         unmet = np.ones(len(boxes.x), np.bool_)
+        widths: Any = self._window(boxes.x).most if self._window else boxes.x
         for (on_x, on_y), explorer in self._explorers.items():
-            unmet &= on_x * boxes.x + on_y * boxes.y > explorer.certified
+            unmet &= on_x * boxes.x + on_y * boxes.y > explorer.certified_within(widths)
         return boxes.take(unmet)
 
     def _edges(self) -> tuple[list[Blend], Reals]:
@@ -101,6 +117,8 @@ class Plane:
                     break
                 hull.pop()
             hull.append((x, y))
-        slopes = [((y0 - y1) / (x1 - x0), 1.0) for (x0, y0), (x1, y1) in pairwise(hull)]
+        slopes = [(self._snap((y0 - y1) / (x1 - x0)), 1.0) for (x0, y0), (x1, y1) in pairwise(hull)]
         blends = [*[self._steepest] * bool(hull), *slopes, (0.0, 1.0)]
-        return blends, np.array([-np.inf, *(x for x, _ in hull), np.inf])
+        edges = zip(blends, [-np.inf, *(x for x, _ in hull)], strict=True)
+        firsts = [next(alike) for _, alike in groupby(edges, key=lambda edge: edge[0])]
+        return [blend for blend, _ in firsts], np.array([*(x for _, x in firsts), np.inf])

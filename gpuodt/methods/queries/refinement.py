@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuodt.errors import NoTreeFoundError
-from gpuodt.methods.queries.collectors import Found
+from gpuodt.methods.queries.collectors import Found, reach_of
 from gpuodt.methods.queries.conclusion import Answer, check_found, costed
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.objectives.classes import Misclassification
@@ -37,6 +37,11 @@ class _Ranked(NamedTuple):
     found: Found
 
 
+def is_doubtful(value: float, offset: float, tolerance: float) -> bool:
+    """Whether the ticks are too coarse for a tree of this value."""
+    return 4 * tolerance > PRECISION * min(abs(value - offset), abs(value))
+
+
 def sharpen_additive(
     ask: Ask, subject: Subject, problem: Problem, options: SearchOptions, k: int, within: float
 ) -> Answer:
@@ -46,15 +51,13 @@ def sharpen_additive(
     if not tolerance:
         return first
 
-    def is_doubtful(found: Found) -> bool:
-        return 4 * tolerance > PRECISION * min(abs(found.value - offset), abs(found.value))
-
     def rank(answer: Answer, trees: list[Found]) -> list[_Ranked]:
         penalty = problem.split_penalty
         costs = (costed(subject, found, answer.free_labels, penalty) for found in trees)
         return [_Ranked(c, f._replace(value=c.value)) for c, f in zip(costs, trees, strict=True)]
 
-    doubtful = list(takewhile(is_doubtful, first.trees)) or first.trees[:1]
+    doubtful = list(takewhile(lambda tree: is_doubtful(tree.value, offset, tolerance), first.trees))
+    doubtful = doubtful or first.trees[:1]
     ranked, rest = rank(first, doubtful), first.trees[len(doubtful) :]
     check_found(ranked[0].costs, doubtful[0], first.result)
     ranked.sort(key=_order)
@@ -87,13 +90,15 @@ def sharpen_additive(
             answer = answer._replace(result=result, interrupted=True)
             break
         ranked = _merged(ranked, rank(answer, answer.trees), target.level)[: k - len(rest)]
-        ranked = [each for each in ranked if each.costs.level <= _reach(ranked[0], within)]
+        reach = reach_of(ranked[0].costs.level, within)
+        ranked = [each for each in ranked if each.costs.level <= reach]
 
     if k == 1 and answer.result.optimal and (pinned := ranked[0].costs.pin(objective, gaps[0])):
         # A cost that no tree avoids has hidden the other rows. The time may not reach for them.
         with suppress(NoTreeFoundError):
+            unsaved = replace(options, checkpoint=None)  # the file is for the real costs
             rested = sharpen_additive(
-                ask, replace(subject, objective=pinned), problem, options, 1, 0
+                ask, replace(subject, objective=pinned), problem, unsaved, 1, 0
             )
             (other,) = rank(rested, rested.trees)
             if rested.result.optimal and other.costs.matches(ranked[0].costs):
@@ -112,10 +117,6 @@ def sharpen_additive(
 
 def _order(each: _Ranked) -> tuple[float, int]:
     return each.costs.level, each.found.leaves
-
-
-def _reach(best: _Ranked, within: float) -> float:
-    return best.costs.level + within + 1e-12 * (abs(best.costs.level) + within)
 
 
 def _raised(bounds: Reals, answer: Answer, n_ranks: int) -> Reals:
@@ -141,16 +142,16 @@ def sharpen_metric(ask: Ask, subject: Subject, problem: Problem, options: Search
     answer = ask(subject, None, options, math.inf)
     while answer.result.tolerance:
         penalty, result = problem.split_penalty, answer.result
-        is_doubtful = 4 * result.tolerance > PRECISION * abs(result.objective)
         trees = answer.trees
-        if is_doubtful:
+        if is_doubtful(result.objective, 0.0, result.tolerance):
             trees = [f._replace(value=costed(subject, f, True, penalty).value) for f in trees]
             trees.sort(key=lambda found: found[:2])
         value, least = trees[0].value, float(subject.metric_loss(np.zeros(1), np.zeros(1))[0])
         bound = min(max(result.lower_bound - result.tolerance, least), value)
         is_proven = value - bound <= max(PRECISION / 2 * abs(value), SCORE_NOISE)
         if result.optimal and not is_proven:
-            finer = ask(_lightened(subject, trees[-1].value), None, options, abs(value))
+            unsaved = replace(options, checkpoint=None)  # the file is for the real weights
+            finer = ask(_lightened(subject, trees[-1].value), None, unsaved, abs(value))
             if finer.result.tolerance < result.tolerance / 2:
                 answer = finer
                 continue

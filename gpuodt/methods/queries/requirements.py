@@ -94,7 +94,7 @@ class Requirements:
     def describe(self) -> str:
         return ", ".join(map(repr, self.constraints))
 
-    def column(self, column: Any) -> int:
+    def column(self, column: Any, asker: str = "A constraint") -> int:
         if isinstance(column, str) and column in self.names:
             return self.names.index(column)
         is_position = isinstance(column, Integral) and not isinstance(column, bool)
@@ -104,7 +104,7 @@ class Requirements:
         near = difflib.get_close_matches(str(column).casefold(), by_case, 1)
         hint = f"Did you mean {by_case[near[0]]!r}?" if near and not is_position else ""
         raise ValueError(
-            f"A constraint names the column {column!r}, but X has the {len(self.names)} columns "
+            f"{asker} names the column {column!r}, but X has the {len(self.names)} columns "
             f"{_some(self.names)}, at positions from 0. {hint}".rstrip()
         )
 

@@ -45,6 +45,7 @@ class Rules:
     leaves: list[LeafRule] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
     names_columns: bool = False  # two tests that part a node's rows alike may yet differ
+    reads_order: bool = False  # a rule may tell apart two paths that have the same literals
     free_labels: bool = False  # a leaf's cheapest label need not be its best
 
     @property

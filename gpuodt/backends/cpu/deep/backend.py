@@ -63,7 +63,7 @@ class CpuSearch:
 
 class _Searcher:
     def __init__(self, data: Bitsets, rules: SearchRules, most_bytes: int) -> None:
-        self._rules, self._stack = rules, _stack_for(data)
+        self._rules, self._stack = rules, stack_for(data)
         self.has_overflowed = False
         self._width = state.KEY + self._stack.keys.shape[1]
         # While a table grows, the old one is there too.
@@ -137,7 +137,7 @@ def _stride(data: Bitsets) -> int:
     return (state.FIRST_TEST + data.n_tests + 2 * _LANES - 1) // _LANES * _LANES
 
 
-def _stack_for(data: Bitsets) -> Stack:
+def stack_for(data: Bitsets) -> Stack:
     halves = data.columns.view(np.int32)
     used = np.flatnonzero(halves[0])
     n_levels, n_words, stride = _n_levels(data), len(used), _stride(data)

@@ -53,7 +53,7 @@ _NEVER = 2**60  # as a cost
 
 
 @inline
-def _level(stack: Stack, at: int) -> Level:
+def level_of(stack: Stack, at: int) -> Level:
     _, n_words, stride = stack.bits.shape
     counts = offset(pointer(stack.counts), 2 * at * stack.counts.shape[2] * stride)
     return Level(
@@ -89,14 +89,14 @@ def search(stack: Stack, store: Store, rules: SearchRules, allowance: int, stop:
     no_unrolling()
     frames, counters = stack.frames, pointer(store.counters)
     entries, slots, width = pointer(store.entries), pointer(store.slots), store.entries.shape[1]
-    packed = _level(stack, len(frames)).bits
+    packed = level_of(stack, len(frames)).bits
     at, is_new, goes_on = 1, True, True
     while at:
         parent, above, node, level = (
             frames[at - 1],
-            _level(stack, at - 1),
+            level_of(stack, at - 1),
             frames[at],
-            _level(stack, at),
+            level_of(stack, at),
         )
         is_open = True
         if is_new:
@@ -131,7 +131,7 @@ def search(stack: Stack, store: Store, rules: SearchRules, allowance: int, stop:
             goes_on &= counters[WORK] < allowance and not is_set(pointer(stop))
             goes_on &= counters[N_ENTRIES] < len(store.entries) and at + 1 < len(frames)
             if goes_on:
-                _pose_child(node, level, frames[at + 1], _level(stack, at + 1), rules)
+                _pose_child(node, level, frames[at + 1], level_of(stack, at + 1), rules)
                 at, is_new = at + 1, True
                 continue
         _close(node, level, rules, offset(entries, node.entry * width), is_open)

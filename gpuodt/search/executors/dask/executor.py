@@ -181,7 +181,8 @@ class DaskExecutor:
         self._link.start(self._budget.poll)
         is_divisible = batch.n_roots > 1 and len(batch.requests) == 1
         is_long = batch.seconds > self._pace.most_work(*self._load)
-        if is_divisible and (batch.roots_sent or is_long or not batch.requests[0].node.is_block):
+        is_long |= bool(batch.roots_sent) or not batch.requests[0].node.is_block
+        if batch.reads_tables or (is_divisible and is_long):
             # Each part has a table until its turn comes, and a started batch keeps one more.
             self._hold(batch.nbytes * (1 if batch.is_started else 2))
             batch.is_started = True
