@@ -32,7 +32,16 @@ _START_SECONDS, _LAST_WORDS_SECONDS = 6, 2
 _SECONDS = "SECONDS"  # in a command, stands for the time that it may plan with
 _OUTCOME = "OUTCOME "
 # These tests use the emulator or a fake even where there is a GPU.
-_NO_GPU_NEEDED = "benchmark", "compile", "cupy_driver", "devices", "doctor", "host"
+_NO_GPU_NEEDED = (
+    "benchmark",
+    "compile",
+    "cupy_driver",
+    "devices",
+    "doctor",
+    "handover",
+    "host",
+    "host_traffic",
+)
 
 
 class Step(NamedTuple):
@@ -68,17 +77,22 @@ def steps(options: Sequence[str] = ()) -> list[Step]:
     suite = [*python, "pytest", "-q", "--maxfail=10", "-k", "cuda and not sanitizers"]
     suite += [f"--ignore=tests/backends/cuda/test_{part}.py" for part in _NO_GPU_NEEDED]
     return [
-        measure("card", "the card runs a kernel", "", 30),
-        Step("doctor", "self-test", "", 50, [*python, "gpuodt", "doctor"], "Kernels"),
-        measure("mixed-table", "a table of numbers and categories, depth 4", "the same tree", 40),
-        measure("depth-4", "a million rows, 128 tests, depth 4", "0.25 s", 25),
-        Step("kernels", "every kernel against its oracle", "", 45, cases, "all cases passed"),
+        measure("card", "the card runs a kernel", "", 20),
+        Step("doctor", "self-test", "", 40, [*python, "gpuodt", "doctor"], "Kernels"),
+        measure("mixed-table", "a table of numbers and categories, depth 4", "the same tree", 30),
+        measure("depth-4", "a million rows, 128 tests, depth 4", "0.25 s", 20),
+        Step("kernels", "every kernel against its oracle", "", 40, cases, "all cases passed"),
         measure("counting", "counting, long covers", "40% of peak", 15),
-        measure("short-tables", "short tables, depth 5", "50 times one core", 45),
-        measure("depth-5", "a million rows, 128 tests, depth 5", "10 s", 35),
-        measure("objectives", "policy; regression; survival, depth 4", "proofs", 50),
-        measure("thresholds", "every threshold, depth 2", "the same tree", 25),
-        Step("tests", "tests that use the GPU", "", 65, suite, " passed"),
+        measure("int8", "counting by int8 MMA", "as __popc, but faster", 15),
+        measure("german-credit", "german-credit or its shape, depth 5", "20 ms", 10),
+        measure("fit-many", "fit_many, 1,000 rows, 100 tests, depth 3", "20,000 a second", 15),
+        measure("fine-cuts", "a million rows, 16 columns of 32 bins, depth 4", "0.5 s", 20),
+        measure("deep-cuts", "a million rows, 16 columns of 8 bins, depth 5", "1 s", 20),
+        measure("short-tables", "short tables, depth 5", "50 times one core", 35),
+        measure("depth-5", "a million rows, 128 tests, depth 5", "10 s", 30),
+        measure("objectives", "policy; regression; survival, depth 4", "proofs", 40),
+        measure("thresholds", "every threshold, depth 2", "the same tree", 20),
+        Step("tests", "tests that use the GPU", "", 55, suite, " passed"),
         sanitize("memcheck"),
         measure("many-fits", "1,000 fits of 50,000 rows, 100 tests, depth 4", "20 a second", 55),
         sanitize("racecheck"),
@@ -173,8 +187,10 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "out" / "gpu.md")
     parser.add_argument("--peak", type=float, help="the card's one-bit TOPS; by default an H100's")
     parser.add_argument("--toy", action="store_true", help="tiny tables, to try this script")
+    parser.add_argument("--data", type=Path, help="holds binary/german-credit.txt.gz, if at hand")
     options = parser.parse_args(arguments)
     passed_on = ["--peak", str(options.peak)] if options.peak else []
+    passed_on += ["--data", str(options.data.resolve())] if options.data else []
     return run(steps(passed_on + ["--toy"] * options.toy), options.out)
 
 

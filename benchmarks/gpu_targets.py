@@ -12,21 +12,25 @@ import json
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from statistics import geometric_mean
+from pathlib import Path
+from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from benchmarks.common import load, long_table
 from gpuodt import (
     OptimalPolicyTree,
     OptimalSurvivalTree,
     OptimalTreeClassifier,
     OptimalTreeRegressor,
+    fit_many,
 )
-from gpuodt.backends.cuda import CudaBackend, devices
+from gpuodt.backends.cuda import CudaBackend, devices, self_check
 from gpuodt.backends.cuda.counting import Counter
 from gpuodt.backends.cuda.lane import Lane
 from gpuodt.backends.cuda.plan import Planner, Tuning, boxes, roots_of
@@ -41,7 +45,7 @@ BACKENDS = "cuda", "cpu"
 
 
 class Sizes(NamedTuple):
-    """Tables as (rows, tests). `mixed` and `numeric` are (rows, columns)."""
+    """Tables as (rows, tests). `mixed`, `numeric` and `binned` are (rows, columns)."""
 
     long: tuple[int, int] = (1_000_000, 128)
     # The shapes of australian-credit, german-credit and kr-vs-kp.
@@ -55,10 +59,17 @@ class Sizes(NamedTuple):
     numeric: tuple[int, int] = (20_000, 10)
     # The CPU has one kernel for covers below 2 ** 15 rows, and one for the others.
     warm_up_rows: tuple[int, ...] = (300, 40_000)
+    credit: tuple[int, int] = (1000, 112)  # the shape of german-credit
+    resampled: tuple[int, int] = (1000, 100)
+    resamples: int = 20_000
+    binned: tuple[int, int] = (1_000_000, 16)
+    most_bins: int = 32
     peak_tops: float = H100_PEAK_TOPS
+    data: Path | None = None  # a folder that holds german-credit itself
 
 
 TOY = Sizes((700, 10), ((60, 9),), 0, (200, 9), 2, (100, 9), (200, 3), 2, (60, 3), (300,))
+TOY = TOY._replace(credit=(60, 9), resampled=(60, 9), resamples=3, binned=(200, 4), most_bins=3)
 
 
 class Outcome(NamedTuple):
@@ -77,6 +88,11 @@ def table(n_rows: int, n_tests: int, seed: int = 0) -> tuple[NDArray[np.uint8], 
 def bitsets(n_rows: int, n_tests: int) -> Bitsets:
     answers, y = table(n_rows, n_tests)
     return pack(answers, n_tests, y, 2)
+
+
+def unpacked(n_rows: int, n_tests: int) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
+    answers, y = table(n_rows, n_tests)
+    return np.unpackbits(answers, axis=1, count=n_tests, bitorder="little"), y
 
 
 def search(
@@ -153,8 +169,7 @@ def every_threshold(sizes: Sizes, limit: float) -> Outcome:
 
 def other_objectives(sizes: Sizes, limit: float) -> Outcome:
     """One task for each leaf function. The CPU need not finish, but must not contradict."""
-    answers, labels = table(*sizes.sums)
-    X = np.unpackbits(answers, axis=1, count=sizes.sums[1], bitorder="little")
+    X, labels = unpacked(*sizes.sums)
     noise = np.random.default_rng(1).random((len(X), 2))
     tasks = {
         OptimalPolicyTree: noise + np.eye(2)[labels],
@@ -200,8 +215,7 @@ def short_searches(sizes: Sizes, limit: float) -> Outcome:
 
 def repeated_fits(sizes: Sizes, limit: float) -> Outcome:
     warm_up(sizes)
-    answers, y = table(*sizes.repeated)
-    X = np.unpackbits(answers, axis=1, count=sizes.repeated[1], bitorder="little")
+    X, y = unpacked(*sizes.repeated)
 
     def fits(backend: str, seconds: float) -> tuple[list[Result], float]:
         results: list[Result] = []
@@ -222,15 +236,74 @@ def repeated_fits(sizes: Sizes, limit: float) -> Outcome:
     )
 
 
+def timed_fits(make: Callable[..., Any], X: Any, y: Any, target: float, limit: float) -> Outcome:
+    """The median of whole fits, from the table to the tree. The first loads the kernels."""
+    found = []
+    for backend, share in zip(BACKENDS, (0.5, 0.3), strict=True):
+        times: list[float] = []
+        while len(times) < 8 and sum(times) < limit * share / 2:
+            model = make(backend=backend, time_limit=limit * share / 2, verbose=False)
+            started = time.perf_counter()
+            model.fit(X, y)
+            times.append(time.perf_counter() - started)
+        found.append(replace(model.result_, seconds=median(times[1:] or times)))
+        print(backend, shown(found[-1]), flush=True)
+    cuda, cpu = found
+    check_agreement(cuda, cpu)
+    return Outcome(cuda.optimal and cuda.seconds <= target, shown(cuda), shown(cpu))
+
+
+def german_credit(sizes: Sizes, limit: float) -> Outcome:
+    """Its children share one sweep that prunes nothing, so a table of its shape takes as long."""
+    X, y = load(sizes.data, "german-credit") if sizes.data else unpacked(*sizes.credit)
+    return timed_fits(partial(OptimalTreeClassifier, 5), X, y, 0.02, limit)
+
+
+def binned_table(depth: int, bins: int, target: float, sizes: Sizes, limit: float) -> Outcome:
+    make = partial(OptimalTreeClassifier, depth, max_thresholds=min(bins, sizes.most_bins) - 1)
+    return timed_fits(make, *long_table(*sizes.binned), target, limit)
+
+
+def bootstraps(sizes: Sizes, limit: float) -> Outcome:
+    """The CPU takes the first few of them."""
+    X, y = unpacked(*sizes.resampled)
+    rows = np.random.default_rng(0).integers(len(X), size=(sizes.resamples, len(X)))
+    objectives, rates = [], []
+    for backend, some in zip(BACKENDS, (rows, rows[:1000]), strict=True):
+        model = OptimalTreeClassifier(3, backend=backend, verbose=False)
+        fit_many(model, X, y, rows=some[:100])
+        started = time.perf_counter()
+        objectives.append(fit_many(model, X, y, rows=some).objectives)
+        rates.append(len(some) / (time.perf_counter() - started))
+    np.testing.assert_array_equal(objectives[0][:1000], objectives[1])
+    return Outcome(rates[0] >= 20_000, *(f"{rate:,.0f} a second" for rate in rates))
+
+
 def counting_rate(sizes: Sizes, limit: float) -> Outcome:
-    """The counting launches of a depth-4 sweep. Padding is timed but earns no credit."""
+    (device,) = devices.runtime.open(None)
+    tops, peak = counting_tops(device, device.mma, bitsets(*sizes.long), limit), sizes.peak_tops
+    return Outcome(tops >= 0.4 * peak, f"{tops:.4g} TOPS, {tops / peak:.0%} of {peak:g}")
+
+
+def int8_counting(sizes: Sizes, limit: float) -> Outcome:
+    """Only cards from sm_100 choose it, but any from sm_80 can try it."""
+    (device,) = devices.runtime.open(None)
+    if "int8" not in devices.mmas_of(device.card):
+        return Outcome(True, "this card has no int8 MMA")
+    if not device.run(partial(self_check.mma_agrees, "int8")):
+        raise AssertionError("The int8 MMA and __popc count differently.")
     data = bitsets(*sizes.long)
+    int8, popc = (counting_tops(device, mma, data, limit / 2) for mma in ("int8", None))
+    return Outcome(int8 > popc, f"{int8:.4g} TOPS, against {popc:.4g} by __popc")
+
+
+def counting_tops(device: devices.Device, mma: str | None, data: Bitsets, limit: float) -> float:
+    """The counting launches of a depth-4 sweep. Padding is timed but earns no credit."""
     n = data.n_tests + 1
     lists = ([[1]], [range(n)], [n], [data.n_rows])
     itemsets, tests, n_tests, n_rows = (np.array(part, np.int32) for part in lists)
     job = Sweep(itemsets, tests, n_tests, n_rows, 4, 0, n, sized=False)
-    (device,) = devices.runtime.open(None)
-    planner = Planner(data, 1, device.card, device.mma, Tuning(fuse_chunks=0))
+    planner = Planner(data, 1, device.card, mma, Tuning(fuse_chunks=0))
     resident = Resident(device, data, planner)
     plan = resident.planner.batch(job, range(1), resident.budget)
     times: list[float] = []
@@ -247,9 +320,7 @@ def counting_rate(sizes: Sizes, limit: float) -> Outcome:
             times.append(time.perf_counter() - started)
 
     resident.device.run(count)
-    tops = 2 * math.comb(n - 1, 3) * n * data.n_stored / min(times) / 1e12
-    peak = sizes.peak_tops
-    return Outcome(tops >= 0.4 * peak, f"{tops:.4g} TOPS, {tops / peak:.0%} of {peak:g}")
+    return 2 * math.comb(n - 1, 3) * n * data.n_stored / min(times) / 1e12
 
 
 MEASUREMENTS: dict[str, Callable[[Sizes, float], Outcome]] = {
@@ -258,6 +329,11 @@ MEASUREMENTS: dict[str, Callable[[Sizes, float], Outcome]] = {
     "depth-4": partial(long_search, 4, 0.25),
     "depth-5": partial(long_search, 5, 10),
     "counting": counting_rate,
+    "int8": int8_counting,
+    "german-credit": german_credit,
+    "fit-many": bootstraps,
+    "fine-cuts": partial(binned_table, 4, 32, 0.5),
+    "deep-cuts": partial(binned_table, 5, 8, 1.0),
     "short-tables": short_searches,
     "objectives": other_objectives,
     "thresholds": every_threshold,
@@ -271,8 +347,9 @@ def main() -> None:
     parser.add_argument("seconds", type=float, help="to share among the searches")
     parser.add_argument("--peak", type=float, default=H100_PEAK_TOPS)
     parser.add_argument("--toy", action="store_true")
+    parser.add_argument("--data", type=Path)
     options = parser.parse_args()
-    sizes = (TOY if options.toy else Sizes())._replace(peak_tops=options.peak)
+    sizes = (TOY if options.toy else Sizes())._replace(peak_tops=options.peak, data=options.data)
     passed, *cells = MEASUREMENTS[options.name](sizes, options.seconds)
     print("OUTCOME", json.dumps([bool(passed), *cells]))
 

@@ -1,77 +1,63 @@
-"""Can the scheduler keep a GPU fed? Times it alone, on a back end that replays recorded answers."""
+"""Can the host keep a GPU fed? Times whole fits under `cuda`, with the kernels' own time left out.
 
-import time
-from unittest import mock
+The time is that of all the host's threads together, in the real back end down to its calls into
+CuPy. Those calls cost a few microseconds each, and are counted. It needs g++, and no GPU.
+"""
+
+import sys
+from pathlib import Path
+from statistics import median
 
 import numpy as np
-from common import DEPTH_5, LARGE, Report, load, ours, parser, time_fit, warm_up
+from common import DEPTH_5, LARGE, Report, load, ours, parser, time_fit
 
-from gpuodt.backends.cpu import CpuBackend
-from gpuodt.backends.cuda import CudaBackend
-from gpuodt.backends.cuda.plan import Planner, Tuning
-from gpuodt.backends.cuda.seam import Card
-from gpuodt.data.bitsets import pack
-from gpuodt.search import Problem, SearchOptions, solve
-from gpuodt.search.frames.binary import space
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' emulator
 
-H100 = Card(0, "H100", 90, 132, 227 << 10, 80 << 30)
+from dry_device import DryDevice, Idle
 
-
-class Replay:
-    """Asks for batches as `cuda` would on an H100. The CPU answers each question once."""
-
-    name = kernels = "replay"
-    streams = 2
-    batch_seconds = CudaBackend.batch_seconds
-    triple_seconds = CudaBackend.triple_seconds
-
-    def __init__(self, data):
-        self._planner = Planner(data, 1, H100, True, Tuning())
-        self._stored_share = data.n_stored / data.n_rows
-        self.cpu, self.answers = CpuBackend(data, 1, 1), {}
-
-    def recall(self, key, ask):
-        if key not in self.answers:
-            self.answers[key] = ask()
-        return self.answers[key]
-
-    def totals(self, itemsets):
-        return self.recall(("totals", itemsets.tobytes()), lambda: self.cpu.totals(itemsets))
-
-    def survey(self, itemsets):
-        return self.recall(("survey", itemsets.tobytes()), lambda: self.cpu.survey(itemsets))
-
-    def sweep(self, job, stop):
-        key = (job.itemsets.tobytes(), job.depth, job.first, job.last)
-        return self.recall(key, lambda: self.cpu.sweep(job, stop))
-
-    def close(self):
-        pass
+# Sets as (name, depth, whether every threshold is a test).
+PARTS = {
+    "targets": [("german-credit", 5, False), ("wilt", 4, True)],
+    "depth-5": [(name, 5, False) for name in DEPTH_5 if name != "german-credit"],
+    "large": [(name, 4, False) for name in LARGE],
+}
+CALLS = "launches", "copies", "waits"
 
 
-def replay(X, y, depth):
-    data = pack(np.packbits(X, axis=1, bitorder="little"), X.shape[1], y, int(y.max()) + 1)
-    backend, times = Replay(data), []
-    with mock.patch.object(space, "choose_backend", return_value=backend):
-        for _ in range(8):
-            started = time.perf_counter()
-            result = solve(data, Problem(depth), SearchOptions()).result
-            times.append(time.perf_counter() - started)
-    return float(np.median(times[3:])), result
+def problem(folder, name, depth, every_threshold):
+    """The table, and what makes a model for a back end."""
+    if not every_threshold:
+        return *load(folder, name), lambda backend: ours(depth, backend=backend)
+    table = np.loadtxt(folder / "numeric" / f"{name}.txt.gz")
+    X, y = table[:, 1:], table[:, 0].astype(int)
+    return X, y, lambda backend: ours(depth, backend=backend, max_thresholds=None)
+
+
+def host_time(device, X, y, make, repeats=5):
+    """The median seconds and the last model. A first fit works out the device's answers."""
+    times = []
+    with device.installed():
+        for _ in range(1 + repeats):
+            device.calls.clear()
+            began = device.seconds()
+            model = make("cuda").fit(X, y)
+            times.append(device.seconds() - began)
+    return median(times[1:]), model
 
 
 def main():
-    options = parser(__doc__).parse_args()
+    options = parser(__doc__, PARTS).parse_args()
     report = Report(options.out, "host")
-    warm_up()
-    report.table("Set", "Depth", "Scheduler, ms", "Share of a one-core fit", "Million subtrees/s")
-    for name, depth in [*((name, 4) for name in LARGE), *((name, 5) for name in DEPTH_5)]:
-        X, y = load(options.data, name)
-        seconds, result = replay(X, y, depth)
-        whole, model = time_fit(lambda depth=depth: ours(depth), X, y)
-        assert result.objective == model.result_.objective
-        rate = f"{result.subtrees / seconds / 1e6:.1f}"
-        report.row(name, depth, f"{seconds * 1000:.1f}", f"{seconds / whole:.1%}", rate)
+    report.table("Set", "Depth", "Host, ms", "Share of a one-core fit", *map(str.title, CALLS))
+    for name, depth, every_threshold in (case for part in options.only for case in PARTS[part]):
+        X, y, make = problem(options.data, name, depth, every_threshold)
+        device = DryDevice(Idle())
+        seconds, model = host_time(device, X, y, make)
+        make("cpu").fit(X, y)
+        whole, expected = time_fit(lambda make=make: make("cpu"), X, y)
+        assert model.export_text() == expected.export_text()
+        cells = f"{seconds * 1000:.1f}", f"{seconds / whole:.1%}", *map(device.calls.get, CALLS)
+        report.row(name, depth, *cells)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
+from contextlib import suppress
+from functools import partial
 from math import comb, sqrt
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.cuts.moves import BestMoves, best_moves
 from gpuodt.backends.cuts.table import Table
+from gpuodt.backends.handover import CardUse, Handover, HandoverChildren
 from gpuodt.backends.histograms import HistogramSweeper
 from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
 from gpuodt.backends.numpy.histograms import NumpyHistograms
@@ -22,19 +25,19 @@ from gpuodt.backends.protocol import (
     SearchRules,
     SubtreeSearcher,
 )
+from gpuodt.backends.warming import Devices, WarmUp, warn_once
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.by_rows import ByRows
 from gpuodt.objectives.leaves import IN_PYTHON
 from gpuodt.objectives.protocol import Loss
 from gpuodt.objectives.sums import Sums
 
-# Starting CUDA takes about a second, and a core does this much work in less.
-_SMALL_JOB = 3e8
+if TYPE_CHECKING:
+    from gpuodt.backends.cuda.devices import Runtime
+
+# In one core's nanoseconds: a smaller search is not worth starting CUDA, and not worth a warm card.
+_SMALL_JOB, _TINY_JOB = 3e8, 2e7
 _IN_PYTHON = "NumPy, with the objective's own function"
-
-Devices = tuple[int, ...] | None
-
-_warned: set[str] = set()
 
 
 @overload
@@ -52,6 +55,7 @@ def choose_backend(
     n_jobs: int | None,
     devices: Devices,
     loss: Loss | None = None,
+    beside: AnyBackend | None = None,
 ) -> BitsetBackend: ...
 
 
@@ -63,10 +67,12 @@ def choose_backend(
     n_jobs: int | None,
     devices: Devices,
     loss: Loss | None = None,
+    beside: AnyBackend | None = None,
 ) -> AnyBackend:
     """The named back end, or for "auto" the best that works.
 
-    The default loss is counted errors. A `Table` has its own.
+    The default loss is counted errors. A `Table` has its own. `beside` is a back end of the same
+    fit, which will also tell what this one has run on.
     """
     openers = {
         "cuda": lambda: _cuda(data, loss, min_leaf, devices),
@@ -75,16 +81,34 @@ def choose_backend(
     }
     if name != "auto":
         return openers[name]()
-    if not _needs_host(loss) and _work(data, loss, depth) > _SMALL_JOB and _cuda_installed():
-        try:
-            return openers["cuda"]()
-        except BackendError as error:
-            _warn_once(f"gpuodt is using the CPU. {error}")
+    runtime = None if _needs_host(loss) else _runtime_for(_work(data, loss, depth))
     try:
-        return openers["cpu"]()
-    except BackendError as error:
-        _warn_once(f"gpuodt is using its slower NumPy kernels. {error}")
-    return openers["numpy"]()
+        cpu = openers["cpu"]()
+    except BackendError as without_numba:
+        try:
+            if runtime:
+                return openers["cuda"]()
+        except BackendError as error:
+            warn_once(f"gpuodt is using the CPU. {error}")
+        warn_once(f"gpuodt is using its slower NumPy kernels. {without_numba}")
+        return openers["numpy"]()
+    if runtime is None:
+        return cpu
+    shape = data.data.ranks.shape if isinstance(data, Table) else (data.n_tests, data.n_rows)
+    use = beside.use if isinstance(beside, Handover) else CardUse()
+    warm_up = WarmUp(runtime, partial(_cuda, data, loss, min_leaf), devices)
+    return Handover(cpu, warm_up, shape, use)
+
+
+def announce(sweeper: object, next_seconds: float, all_seconds: float) -> None:
+    """Tell of the next job and of all that lie ahead. For "auto", that is what starts a card."""
+    if isinstance(sweeper, Handover | HandoverChildren):
+        sweeper.expect(next_seconds, all_seconds)
+
+
+def card_for(backend: AnyBackend, cpu_seconds: float) -> AnyBackend:
+    """The back end whose device is to do a job now, for kernels that are opened beside it."""
+    return backend.backend_for(cpu_seconds) if isinstance(backend, Handover) else backend
 
 
 def open_subtree_search(
@@ -98,13 +122,16 @@ def open_subtree_search(
     except (ImportError, OSError):  # a GPU needs no Numba
         return None
     fits = 4 * stack_bytes(data) <= most_bytes
-    return CpuSearch(data, rules, backend.streams, most_bytes) if fits else None
+    return CpuSearch(data, rules, _on_host(backend).streams, most_bytes) if fits else None
 
 
 def open_children(
     backend: AnyBackend, tests: NDArray[np.int32], rows: NDArray[Any], most_bytes: int
 ) -> ChildSweeper | None:
     """For counted errors. `rows` is [answer, rank]. None for NumPy, or without room."""
+    if isinstance(backend, Handover):
+        on_cpu = open_children(backend.cpu, tests, rows, most_bytes)
+        return HandoverChildren(backend, on_cpu, tests, rows) if on_cpu else None
     if backend.name == "cuda":
         from gpuodt.backends.cuda import CudaBackend
 
@@ -141,6 +168,16 @@ def open_histograms(
     return CpuHistograms(data, sums, backend.streams)
 
 
+def open_moves(name: str, table: Table, n_jobs: int | None) -> BestMoves:
+    """A walk for each axis is too little work for a card, so the host does it under any name."""
+    if name != "numpy":
+        with suppress(ImportError, OSError):  # a GPU needs no Numba
+            from gpuodt.backends.cpu.cuts.moves import compiled_moves
+
+            return compiled_moves(table, n_jobs)
+    return partial(best_moves, table)
+
+
 def _needs_host(loss: Loss | None) -> bool:
     return isinstance(loss, ByRows) or (isinstance(loss, Sums) and loss.leaf.kind == IN_PYTHON)
 
@@ -162,10 +199,17 @@ def _work(data: Bitsets | Table, loss: Loss | None, depth: int) -> float:
     return blocks * triples * tests * each
 
 
-def _cuda_installed() -> bool:
-    from gpuodt.backends import cuda
+def _runtime_for(work: float) -> Runtime | None:
+    """CUDA's, if CuPy is installed and the work may be worth a card."""
+    if work <= _TINY_JOB:
+        return None
+    from gpuodt.backends.cuda.devices import runtime
 
-    return cuda.installed()
+    return runtime if (runtime.is_warm or work > _SMALL_JOB) and runtime.installed() else None
+
+
+def _on_host(backend: AnyBackend) -> AnyBackend:
+    return backend.cpu if isinstance(backend, Handover) else backend
 
 
 def _cuda(data: Bitsets | Table, loss: Loss | None, min_leaf: int, devices: Devices) -> AnyBackend:
@@ -216,9 +260,3 @@ def _numpy(data: Bitsets | Table, loss: Loss | None, min_leaf: int, name: str) -
     if _needs_host(loss):
         backend.name, backend.kernels = name, _IN_PYTHON
     return backend
-
-
-def _warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
-        warnings.warn(message, RuntimeWarning, stacklevel=3)

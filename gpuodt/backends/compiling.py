@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
 import sys
 import threading
@@ -19,8 +20,8 @@ T = TypeVar("T")
 _POLL_SECONDS = 0.02
 
 
-class _Stopwatch:
-    """Runs while any thread waits, so waits that overlap are timed once."""
+class Stopwatch:
+    """Runs while any thread has entered it, so spans that overlap are timed once."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -45,6 +46,19 @@ class _Stopwatch:
             self.seconds()
             self._waiters.discard(waiter)
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        waiter = object()
+        try:
+            self.enter(waiter)
+            yield
+        finally:
+            self.leave(waiter)
+
+    def add(self, seconds: float) -> None:
+        with self._lock:
+            self._seconds += seconds
+
     def after_fork(self) -> None:
         """A child has none of the threads that waited or held the lock."""
         self._lock = threading.RLock()
@@ -52,8 +66,9 @@ class _Stopwatch:
         self._waiters.clear()
 
 
-_stopwatch = _Stopwatch()
+_stopwatch = Stopwatch()
 _compilers: set[threading.Thread] = set()
+_is_compiler = ContextVar("is_compiler", default=False)
 _checks: ContextVar[tuple[Callable[[], None], ...]] = ContextVar("checks", default=())
 
 
@@ -90,12 +105,36 @@ def run(compiler: Callable[[], T]) -> T:
 
     A compiler cannot be stopped. When the wait is given up it runs on, and fills its cache.
     """
-    if threading.current_thread() in _compilers:
+    if _is_compiler.get():
         return compiler()  # this thread may hold the compiler's own lock
+    with _stopwatch.running():
+        thread, future = _start(compiler)
+        wait_for(future)
+    thread.join()
+    return future.result()
+
+
+def start(compiler: Callable[[], T]) -> Future[T]:
+    """As `run`, without the wait. Its compiles stop no clock, unless somebody waits for them."""
+    return _start(compiler)[1]
+
+
+def wait_for(future: Future[Any], seconds: float = math.inf) -> None:
+    ends = time.perf_counter() + seconds
+    with _stopwatch.running():
+        while (left := ends - time.perf_counter()) > 0:
+            if wait([future], min(left, _POLL_SECONDS)).done:
+                return
+            for check in _checks.get():
+                check()
+
+
+def _start(compiler: Callable[[], T]) -> tuple[threading.Thread, Future[T]]:
     future: Future[T] = Future()
 
     def work() -> None:
         _compilers.add(thread)
+        _is_compiler.set(True)
         try:
             try:
                 outcome = compiler()
@@ -107,16 +146,8 @@ def run(compiler: Callable[[], T]) -> T:
             future.set_result(outcome)
 
     thread = threading.Thread(target=work, name="gpuodt-compiler", daemon=True)
-    try:
-        _stopwatch.enter(future)
-        thread.start()
-        while not wait([future], _POLL_SECONDS).done:
-            for check in _checks.get():
-                check()
-    finally:
-        _stopwatch.leave(future)
-    thread.join()
-    return future.result()
+    thread.start()
+    return thread, future
 
 
 def supervise(kernel: Any) -> Any:

@@ -287,7 +287,10 @@ class ChildSweeper(Protocol):
     nbytes: int  # at most, with all its threads at work
 
     def sweep(self, job: ChildSweep, stop: Stop) -> list[Any]:
-        """Something for `settle`, for each test. Several threads may call it at once."""
+        """Something for `settle`, for each test; or nothing if it has had to give up.
+
+        Several threads may call it at once.
+        """
 
     def settle(self, rank: int, swept: Any) -> tuple[Child, Child]:
         """The tests must come in their order, as each rests on those before it."""
@@ -296,10 +299,21 @@ class ChildSweeper(Protocol):
 class Backend(Protocol[Covers, Found_co, Job_contra, Answer_co]):
     """Batched kernels. Every method blocks, and may be called from several threads at once."""
 
-    name: str  # "cuda", "cpu" or "numpy"
-    kernels: str  # in words, which instructions or device do the counting
-    streams: int  # sweeps worth keeping in flight together
-    batch_seconds: float  # a sweep should take about this long, for its overhead to be small
+    @property
+    def name(self) -> str:
+        """One of "cuda", "cpu" and "numpy". These four may change in a search under "auto"."""
+
+    @property
+    def kernels(self) -> str:
+        """In words, which instructions or device do the counting."""
+
+    @property
+    def streams(self) -> int:
+        """The sweeps that are worth keeping in flight together."""
+
+    @property
+    def batch_seconds(self) -> float:
+        """A sweep should take about this long, for its overhead to be small."""
 
     def totals(self, itemsets: NDArray[np.int32]) -> NDArray[Any]:
         """[covers, classes]: the rows of each class in each cover. Covers may be empty."""

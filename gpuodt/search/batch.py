@@ -55,7 +55,8 @@ class Listener(Protocol):
 class Sweeper(Protocol):
     """What an executor needs of a batch's back end."""
 
-    batch_seconds: float
+    @property
+    def batch_seconds(self) -> float: ...
 
     @property
     def streams(self) -> int: ...

@@ -8,13 +8,9 @@ import threading
 import warnings
 
 import joblib
-import numpy as np
 import pytest
 
-from gpuodt import backends
-from gpuodt.backends import cuda
 from gpuodt.backends.cpu.threads import thread_count
-from gpuodt.backends.protocol import BackendError
 from gpuodt.search import Problem, SearchOptions, solve
 from tests.support import naive
 from tests.support.problems import bitsets, hard_problem
@@ -70,39 +66,6 @@ from gpuodt.backends.cpu.sweep import sweep
 print(sweep.stats.cache_path)
 """
     assert python(FIT + script).stdout.split() == ["cpu", "0.0", "None"]
-
-
-@pytest.fixture
-def broken_cupy(monkeypatch):
-    def refuse(*_):
-        raise BackendError("The driver is too old.")
-
-    monkeypatch.setattr(backends, "_warned", set())
-    monkeypatch.setattr(cuda, "installed", lambda: True)
-    monkeypatch.setattr(cuda, "CudaBackend", refuse)
-
-
-def choose(name, depth):
-    rng = np.random.default_rng(0)
-    data = bitsets(rng.random((500, 60)) < 0.5, rng.integers(2, size=500))
-    backend = backends.choose_backend(name, data, 1, depth, 1, None)
-    backend.close()
-    return backend.name
-
-
-def test_cupy_that_cannot_run_gives_one_warning_with_the_cause(broken_cupy):
-    with pytest.warns(RuntimeWarning, match="using the CPU. The driver is too old") as caught:
-        assert [choose("auto", 6), choose("auto", 6)] == ["cpu", "cpu"]
-    assert len(caught) == 1
-    with pytest.raises(BackendError, match="The driver is too old"):
-        choose("cuda", 6)
-
-
-def test_auto_takes_the_gpu_for_large_jobs_only():
-    from tests.emulator import cuda_for_tests
-
-    with cuda_for_tests():
-        assert [choose("auto", 3), choose("auto", 6)] == ["cpu", "cuda"]
 
 
 def fit(seed, n_jobs=2):

@@ -14,15 +14,18 @@ from sklearn.tree import DecisionTreeClassifier
 
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, search
 from gpuodt.backends.cpu.cuts import backend as cpu
-from gpuodt.data.prepare import prepare_for
+from gpuodt.data.prepare import prepare, prepare_for
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table
 from gpuodt.search import plan, solve
+from gpuodt.search.budget import Budget
 from gpuodt.search.frames.thresholds import coarse
+from gpuodt.search.node import INFINITE
 from gpuodt.search.opening import open_space
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import rows_by_node
+from gpuodt.search.solver import open_driver
 from gpuodt.search.ties import count_rows
 from tests import ROOT
 from tests.support import naive, tasks
@@ -273,3 +276,48 @@ def test_deep_gaps_are_bounded_under_a_large_least_leaf(seed):
     for sign in (1, -1):
         model = exact(3, min_samples_leaf=3, strategy="dfs").fit(sign * X, y)
         assert model.result_.objective == best
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_nodes_of_depth_3_in_arrays_equal_their_frames(seed, monkeypatch):
+    """Long parts probe each interval at many cuts, and short ones leave several in flight."""
+    rng = np.random.default_rng(seed)
+    X, y = table(rng, 70, 3, 2 + seed % 2)
+    X = np.column_stack([X, rng.normal(size=70)])
+    if seed % 4 == 3:
+        objective, _ = twins("squared", rng, y)
+        bits = prepare_for(
+            X, open_table(X), objective, CandidateOptions(None, needs_bitsets="")
+        ).bits
+    else:
+        objective, bits = (
+            None,
+            prepare(X, open_table(X), y, CandidateOptions(None, needs_bitsets="")).bits,
+        )
+    monkeypatch.setattr(cpu.CpuCuts, "batch_seconds", [1e-9, 1e-4, 0.01][seed % 3])
+    problem = Problem(4, [1, 3, 7][seed // 4], seed % 5 / 4, None, objective)
+    options = SearchOptions(backend="cpu", n_jobs=2)
+    with open_driver(bits, problem, options, Budget(options)) as (driver, _):
+        space, found = driver.space, []
+        cuts = rng.integers(2, 2 * bits.n_cuts + 2, 8).tolist()
+        covers = [space.covers.survey((cut,), problem.min_leaf) for cut in cuts]
+        nodes = [node for cover in covers if (node := space.node(cover, 3, 0)).depth == 3]
+        best = [driver.solve(node, INFINITE).bounds.entry.upper for node in nodes]
+        bounds = [cost + int(rng.choice([-1, 0, 1, 2**50])) for cost in best]
+        requests = list(map(space._depth3.request, nodes, [0] * len(nodes), bounds))
+        driver.sweep(requests, found.extend)
+        assert len(found) == len(nodes) > 0
+        for request, entry, _ in found:
+            cost, itemset = (
+                best[[*map(id, requests)].index(id(request))],
+                request.node.cover.itemset,
+            )
+            assert entry.lower == min(cost, request.bound)
+            assert entry.upper == cost or cost >= request.bound
+            places = plan.unfold(entry.plan, itemset)
+            stubs = [at for at, code in places.items() if code == plan.stub_code(1)]
+            for cover in space.survey(stubs):
+                places |= plan.unfold(
+                    driver.look_up(space.node(cover, 1, 0)).entry.plan, cover.itemset
+                )
+            assert space.cost_of(places, itemset)[0] == entry.upper

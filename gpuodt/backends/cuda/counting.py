@@ -52,7 +52,7 @@ class Counter:
         lane.launch("gather_rows", (plan.chunks, plan.parents, 1), *ranked, *listed, parents)
         _, sizes, _, _, n_a, n_b = job.shape
         key_bytes = 8 * plan.parents * sizes * (plan.columns if self._key_for_each else 1)
-        cell_bytes = resident.planner.cell_bytes * plan.parents * sizes * 4 * n_a * n_b
+        cell_bytes = resident.planner.score_bytes * plan.parents * sizes * 4 * n_a * n_b
         keys, shape = lane.zeros(key_bytes + cell_bytes), (sizes, n_a, n_b)
         min_leaf = resident.planner.min_leaf
         self.scores = Scores(keys.after(key_bytes), keys, *shape, min_leaf, NO_CHILDREN)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.cuda.seam import Buffer, Card, Grid, Stream
-from gpuodt.backends.cuda.signatures import KERNELS, encode
+from gpuodt.backends.cuda.signatures import KERNELS, Encoded, encode
 
 MAX_GRID_YZ = 65535
 STAGING_BYTES = 16 << 20
@@ -21,7 +21,7 @@ def ceil_div(count: int, size: int) -> int:
 
 def blocks(kernel: str, threads: int) -> int:
     """The blocks that give `kernel` that many threads."""
-    return ceil_div(threads, KERNELS[kernel].threads)
+    return ceil_div(threads, KERNELS.data[kernel].threads)
 
 
 class Lane:
@@ -34,6 +34,7 @@ class Lane:
         self._staged = 0  # the bytes of `_staging` that queued uploads may still read
         self._is_idle = True  # nothing has been queued since the last wait
         self._held: list[Buffer] = []
+        self._encoded: Encoded = {}
 
     def allocate(self, nbytes: int) -> Buffer:
         self._held.append(self.stream.allocate(max(nbytes, 1)))
@@ -93,9 +94,9 @@ class Lane:
             raise ValueError(f"{kernel} cannot run on a grid of {grid}.")
         if shared > self.card.shared_bytes:
             raise ValueError(f"{kernel} asks for {shared} bytes of shared memory.")
-        encoded = encode(kernel, arguments, self.card.number)
+        encoded = encode(kernel, arguments, self.card.number, self._encoded)
         self._is_idle = False
-        self.stream.launch(kernel, grid, KERNELS[kernel].threads, shared, encoded)
+        self.stream.launch(kernel, grid, KERNELS.data[kernel].threads, shared, encoded)
 
     def synchronize(self) -> None:
         if not self._is_idle:
@@ -108,3 +109,4 @@ class Lane:
             self.synchronize()
         finally:
             self._held.clear()
+            self._encoded.clear()

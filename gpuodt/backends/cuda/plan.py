@@ -109,6 +109,11 @@ class Planner:
         self._all_chunks = int(((np.diff(data.segment_start) + 3) // 4).sum())
         self.root_bytes = self._gather_bytes(data.n_tests + 1, self._all_chunks)
 
+    @property
+    def score_bytes(self) -> int:
+        """Of a cell's score, and so of its errors."""
+        return self.cell_bytes
+
     def row_seconds(self, n: int, n_rows: int) -> float:
         """The estimated time to count one row of a parent and select from it."""
         count = self._chunks(n_rows) * _COUNT_CLOCKS[self._mma_for(n_rows)]
@@ -172,7 +177,7 @@ class Planner:
     def _answer_bytes(self, job: Sweep, n: int, columns: int) -> int:
         """A parent's cells, and what `finish` needs besides the singles."""
         unsigned = n * (columns if job.depth == 4 else 8) * self.signed
-        return 4 * (math.prod(job.shape[1:]) + unsigned)
+        return self.score_bytes * math.prod(job.shape[1:]) + 4 * unsigned
 
     def _mma_for(self, n_rows: int) -> str | None:
         return self._mma if n_rows > self.tuning.popc_rows else None

@@ -102,7 +102,7 @@ class Replicas(Generic[R]):
 class Resident:
     """Bitsets on a device, and their weights as channels."""
 
-    count_type: type[np.signedinteger[Any]] = np.int32  # of surveys and errors
+    count_type: type[np.signedinteger[Any]] = np.int32  # of surveys
 
     def __init__(self, device: Device, data: Bitsets, planner: Planner) -> None:
         self.device, self.planner, self.tuning = device, planner, planner.tuning

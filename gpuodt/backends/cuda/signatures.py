@@ -32,6 +32,12 @@ class Signature(NamedTuple):
     parameters: tuple[str, ...]  # their types
 
 
+class _NoChildren(NamedTuple):
+    stumps: Buffer = NULL
+    triples: int = 0
+    first: int = 0
+
+
 def _declared(text: str, separator: str) -> dict[str, str]:
     """The type of each name in a list of parameters or fields. Any pointer's type is "*"."""
     found = re.findall(rf"(\w+)(?:<\w+>)?(\*?) (\w+)\s*{separator}", text + separator)
@@ -67,8 +73,8 @@ def _fields(name: str) -> dict[str, str]:
 
 
 def _struct(name: str) -> Any:
-    named = cache(lambda: namedtuple(name, _fields(name)))
-    return lambda *values: named()(*values)
+    named: Any = cache(lambda: namedtuple(name, _fields(name)))
+    return lambda *values: named()._make(values)
 
 
 # Each makes a named tuple for the struct of its name, or for any other with the same fields.
@@ -97,7 +103,7 @@ Binned: Any = _struct("Binned")
 Boxes: Any = _struct("Boxes")
 Answers: Any = _struct("Answers")
 
-NO_CHILDREN = namedtuple("NO_CHILDREN", "stumps triples first")(NULL, 0, 0)
+NO_CHILDREN = _NoChildren()
 
 
 @cache
@@ -108,22 +114,28 @@ def layout(kind: str) -> np.dtype[Any]:
     return np.dtype([(name, layout(field)) for name, field in _fields(kind).items()], align=True)
 
 
-def encode(kernel: str, arguments: tuple[Any, ...], device: int) -> tuple[Any, ...]:
+Encoded = dict[int, tuple[str, Any, Any]]  # by a struct's `id`: its kind, itself and its bytes
+
+
+def encode(kernel: str, arguments: tuple[Any, ...], device: int, known: Encoded) -> tuple[Any, ...]:
     """NumPy scalars, and structs as arrays of one element, which CuPy passes by value.
 
     The element is opaque, since CuPy asks for an array's interface, and NumPy would list its fields
-    there in Python at every launch.
+    there in Python at every launch. Most structs serve many launches, so `known` keeps them.
     """
     encoded: list[Any] = []
-    for kind, argument in zip(KERNELS[kernel].parameters, arguments, strict=True):
+    for kind, argument in zip(KERNELS.data[kernel].parameters, arguments, strict=True):
         if kind == "*":
             encoded.append(np.uint64(_address(argument, device)))
         elif kind in _SCALARS:
             # NumPy refuses a Python int that is out of range.
             encoded.append(_SCALARS[kind](argument if kind == "double" else index(argument)))
         else:
-            packer, opaque = _packer(kind)
-            encoded.append(np.frombuffer(packer.pack(*_flatten(kind, argument, device)), opaque))
+            if (found := known.get(id(argument))) is None or found[0] != kind:
+                packer, opaque = _packer(kind)
+                packed = np.frombuffer(packer.pack(*_flatten(kind, argument, device)), opaque)
+                found = known[id(argument)] = kind, argument, packed
+            encoded.append(found[2])
     return tuple(encoded)
 
 

@@ -20,7 +20,8 @@ _Fetch = Callable[[Lane, slice, Buffer, Buffer], None]
 
 
 def sweep(resident: Resident, job: Sweep, stop: Stop, kind: type[Counter]) -> Subtrees:
-    answer = Subtrees(np.empty(job.shape, resident.count_type), np.empty(job.shape[:2], np.int32))
+    errors = np.empty(job.shape, f"i{resident.planner.score_bytes}")
+    answer = Subtrees(errors, np.empty(job.shape[:2], np.int32))
 
     def fetch(lane: Lane, part: slice, errors: Buffer, top: Buffer) -> None:
         lane.download(top, answer.top[part])
@@ -36,7 +37,7 @@ def solve(resident: Resident, job: Blocks, stop: Stop, kind: type[Counter]) -> T
     trees = np.empty((n_parents, job.n_sizes, TREE_FIELDS), np.int64)
     tied = np.empty((n_parents, 2, n_b if job.ties else 0), np.int8)
     n_sides = 2 * n_b * (8 if is_limited else 1) if job.depth == 4 else 0
-    layout = int(resident.planner.cell_bytes == 8), is_limited, sizes, n_a, n_b
+    layout = int(resident.planner.score_bytes == 8), is_limited, sizes, n_a, n_b
 
     def fetch(lane: Lane, part: slice, errors: Buffer, top: Buffer) -> None:
         count, tree_bytes = len(trees[part]), trees[part].nbytes

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from gpuodt.backends import compiling
+from gpuodt.backends import announce, compiling
 from gpuodt.backends.protocol import Stop
 from gpuodt.search.batch import (
     TABLE_COPIES,
@@ -49,7 +49,7 @@ class LocalExecutor:
         self.batches: list[Batch] = []
         self.subtrees = 0
         self._flights: deque[_Flight] = deque()
-        self._pool: ThreadPoolExecutor | None = None
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by streams, which a hand-over changes
         self._stop = Stop()
         self._held = 0  # bytes
         self._seconds = 0.0  # estimated, so that waves do not depend on the clock
@@ -113,10 +113,11 @@ class LocalExecutor:
 
     def clear(self) -> None:
         """It returns when no kernel runs."""
-        if self._pool:
+        if self._pools:
             self._stop.set()
-            self._pool.shutdown(cancel_futures=True)
-            self._pool, self._stop = None, Stop()
+            for pool in self._pools.values():
+                pool.shutdown(cancel_futures=True)
+            self._pools, self._stop = {}, Stop()
         self._hold(-self._held)
         self._flights.clear()
         self.batches.clear()
@@ -133,11 +134,13 @@ class LocalExecutor:
         # Each part in flight has a table, and a started batch keeps one more.
         self._hold(batch.nbytes * (1 if batch.is_started else 2))
         batch.is_started = True
+        ahead = batch.seconds * batch.share(batch.roots_sent, batch.n_roots)
         job, seconds = batch.take_part()
+        announce(backend, seconds, max(seconds, ahead))
         self._seconds += seconds
-        inline = _INLINE_SECONDS if backend.streams == 1 else backend.batch_seconds / 8
-        future = None
-        if seconds > inline:
-            self._pool = self._pool or ThreadPoolExecutor(backend.streams, "gpuodt")
-            future = self._pool.submit(sweep, batch, job, self._stop)
+        streams, future = backend.streams, None
+        if seconds > (_INLINE_SECONDS if streams == 1 else backend.batch_seconds / 8):
+            if streams not in self._pools:
+                self._pools[streams] = ThreadPoolExecutor(streams, "gpuodt")
+            future = self._pools[streams].submit(sweep, batch, job, self._stop)
         self._flights.append(_Flight(batch, job, future))

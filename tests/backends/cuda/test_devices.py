@@ -10,7 +10,7 @@ import traceback
 import numpy as np
 import pytest
 
-from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, backends
+from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor
 from gpuodt.backends import compiling
 from gpuodt.backends.cuda import CudaBackend
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
@@ -56,20 +56,6 @@ def test_a_card_that_others_held_works_once_they_let_go(number, error, cause):
             CudaBackend(DATA, 1, (number,))
         driver.gpus[number].unavailable = None
         check_sweep(CudaBackend(DATA, 1, (number,)))
-
-
-def test_auto_returns_to_a_card_that_was_full(monkeypatch):
-    monkeypatch.setattr(backends, "_warned", set())
-
-    def choose():
-        return backends.choose_backend("auto", DATA, 1, 12, 1, None).name
-
-    with emulated() as driver:
-        driver.gpus[0].unavailable = MemoryError()
-        with pytest.warns(RuntimeWarning, match="using the CPU.*no free memory"):
-            assert choose() != "cuda"
-        driver.gpus[0].unavailable = None
-        assert choose() == "cuda"
 
 
 def test_a_failed_batch_on_another_card_frees_its_memory_without_the_collector():

@@ -18,9 +18,11 @@ def test_a_kernel_from_nested_macros():
 
 def test_a_struct_serves_only_for_those_with_its_fields():
     table, leaf = Table(NULL, 0, 1, 8, 1), Leaf(1.0, 0)
-    assert encode("score_squared", (table, leaf, NULL), 0)[0].view(layout("Table"))["columns"] == 8
+    assert (
+        encode("score_squared", (table, leaf, NULL), 0, {})[0].view(layout("Table"))["columns"] == 8
+    )
     with pytest.raises(TypeError, match="takes a SumTable"):
-        encode("score_squared", (Rows(1, 0, 0, 8), leaf, NULL), 0)
+        encode("score_squared", (Rows(1, 0, 0, 8), leaf, NULL), 0, {})
 
 
 def test_looking_for_cupy_reads_no_source():

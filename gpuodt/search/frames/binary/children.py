@@ -33,11 +33,18 @@ class ChildrenBatch(Batch):
         self.nbytes = 0  # `ChildSweeper.nbytes` covers its parts
         self._best = Entry(self._request.lower, INFINITE, plan.LEAF)
 
+    @property
+    def seconds(self) -> float:
+        """A hand-over to a card changes it."""
+        return seconds_for(self._space, self._request.node)
+
     def share(self, first: int, last: int) -> float:
         n = self.n_roots
         return (comb(n - first, 4) - comb(n - last, 4)) / comb(n, 4)
 
     def _next_end(self) -> int:
+        if 2 * self.seconds < self.backend.batch_seconds:
+            return self.n_roots
         # The first tests go alone, since one of them may reach the floor.
         aim = self.backend.batch_seconds * min(self.roots_sent / 8, 1)
         return self.end_after(aim)
@@ -48,6 +55,9 @@ class ChildrenBatch(Batch):
 
     def _read(self, job: ChildSweep, result: list[Any], cache: Cache) -> list[Answer]:
         best = self._best
+        if not result:  # a card has failed in the middle, so frames take over
+            self.requests = []
+            return [Answer(self._request, best, False)]
         sides = [self._children.settle(rank, swept) for rank, swept in enumerate(result, job.first)]
         errors, at = min((no.errors + yes.errors, at) for at, (no, yes) in enumerate(sides))
         if (cost := self._space.prices.cost(errors, 0)) < best.upper:

@@ -13,10 +13,12 @@ from gpuodt.search.batch import Answer, BlockRequest
 from gpuodt.search.cache import Entry, NodeBounds
 from gpuodt.search.frames.protocol import Branch, Context, Frame, FrameState, Space, Wave
 from gpuodt.search.frames.thresholds.covers import Covers
+from gpuodt.search.frames.thresholds.depth3 import DEPTH, Depth3
 from gpuodt.search.frames.thresholds.recurrence import Probe, Recurrence
 from gpuodt.search.node import INFINITE, UNLIMITED, Node, extend
 
 _FRAME_BYTES, _INTERVAL_BYTES = 4096, 256
+_SHORT_WAVE = 1 / 8  # of a batch's time: the host would spend as long on sending it
 _STEPS_A_WAVE = 16  # children that need no kernel, between two looks at the clock
 
 
@@ -31,7 +33,14 @@ class Slot(NamedTuple):
 
 class ThresholdFrame(Frame):
     def __init__(
-        self, space: Space, covers: Covers, node: Node, known: NodeBounds, bound: int, ties: bool
+        self,
+        space: Space,
+        covers: Covers,
+        depth3: Depth3,
+        node: Node,
+        known: NodeBounds,
+        bound: int,
+        ties: bool,
     ) -> None:
         super().__init__(node, bound, "dfs", ties)
         self._space, self._covers, self._proven = space, covers, known.proven
@@ -39,7 +48,10 @@ class ThresholdFrame(Frame):
         self._n_cuts = sum(len(line.cuts) for line in self._cuts.lines)
         self._unsent: deque[tuple[Probe, int]] = deque()  # with the child's answer
         self._waiting: set[Slot] = set()
-        self._n_probes = 0
+        self._n_probes, self._depth3 = 0, depth3
+        self._n_sent = 0  # children that are with the kernels
+        # Work that was cut short once gets frames, which can be saved, so that it ends some time.
+        self._restored: set[Probe] = set()
 
     @property
     def bounds(self) -> NodeBounds:
@@ -85,15 +97,19 @@ class ThresholdFrame(Frame):
                 return Wave(child=child)
         if self.is_done or (self.open and context.budget.memory.is_crowded):
             return None
-        cover, n_intervals = self.node.cover, len(self._cuts.intervals)
-        size = context.wave_size(len(cover.tests), cover.rows // 2, False, math.inf)
-        size = min(size, 2 + 2 * n_intervals // context.streams)
+        in_arrays = (
+            self.node.depth == DEPTH + 1
+            and self.node.discrepancies == UNLIMITED
+            and not self.node.leaves
+            and self._depth3.suits(self.node.cover, context.budget.memory.limit)
+        )
+        size = self._wave_size(context, in_arrays)
         blocks: list[tuple[Slot, BlockRequest]] = []
         steps = 0
         while len(blocks) < size and steps < _STEPS_A_WAVE and (slot := self._next_slot()):
             if slot.lower < (bound := self._bound_of(slot)):
                 node, known, was_surveyed = self._meet(context, slot)
-                steps += _STEPS_A_WAVE * was_surveyed
+                steps += _STEPS_A_WAVE * (was_surveyed and not in_arrays)
             else:
                 known = _unknown(slot.lower)
             if (lower := max(known.entry.lower, slot.lower)) >= min(bound, known.entry.upper):
@@ -101,14 +117,20 @@ class ThresholdFrame(Frame):
                 steps += 1
             elif node.is_block:
                 blocks.append((slot, self._space.request(node, lower, bound)))
+                self._n_sent += 1
+            elif in_arrays and slot.probe not in self._restored:
+                blocks.append((slot, self._depth3.request(node, lower, bound)))
+                self._n_sent += 1
             else:
-                frame = ThresholdFrame(self._space, self._covers, node, known, bound, False)
+                shared = self._space, self._covers, self._depth3
+                frame = ThresholdFrame(*shared, node, known, bound, False)
                 return Wave(blocks, self.adopt(slot, frame))
         return Wave(blocks) if steps or blocks else None
 
     def on_blocks(self, answers: Sequence[tuple[Slot, Answer]]) -> None:
         for slot, answer in answers:
             if answer.is_final:
+                self._n_sent -= 1
                 self._cuts.learn(slot.probe, slot.answer, answer.entry)
 
     def on_child(self, slot: Slot, child: Frame) -> None:
@@ -126,8 +148,21 @@ class ThresholdFrame(Frame):
 
     def restore(self, state: FrameState) -> None:
         self._cuts.restore(state)
+        self._restored = set(self._cuts.probes)
         for probe in self._cuts.probes:
             self._queue(probe)
+
+    def _wave_size(self, context: Context, in_arrays: bool) -> int:
+        """The streams share what there is. A short wave waits while others are in flight."""
+        cover, n_children = self.node.cover, 2 * len(self._cuts.intervals)
+        size = context.wave_size(len(cover.tests), cover.rows // 2, False, math.inf)
+        seconds = self._depth3.block_seconds(cover)
+        if in_arrays:
+            size, seconds = self._depth3.wave_size(size), seconds * 2 * len(cover.tests)
+        fewest = min(size, int(_SHORT_WAVE * self._space.backend.batch_seconds / seconds))
+        if self._n_sent and n_children + len(self._unsent) < fewest:
+            return 0
+        return min(size, max(2 + n_children // context.streams, fewest))
 
     def _bound_of(self, slot: Slot) -> int:
         return self._cuts.cutoff_of(slot.probe.interval) - slot.others

@@ -19,6 +19,7 @@ from gpuodt.search.cache import NodeBounds
 from gpuodt.search.frames.protocol import Frame, Space
 from gpuodt.search.frames.thresholds.batch import ThresholdBatch
 from gpuodt.search.frames.thresholds.covers import Covers, min_leaf_of
+from gpuodt.search.frames.thresholds.depth3 import Depth3, Depth3Batch
 from gpuodt.search.frames.thresholds.frame import ThresholdFrame
 from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, both_sides
 from gpuodt.search.options import Problem, SearchOptions
@@ -53,6 +54,8 @@ class ThresholdSpace(Space):
         super().__init__(self.table.loss, backend, problem, options)
         with_floors = "floor" not in self.bounds_off
         self.covers = Covers(self.table, backend, self.prices.illegal, with_floors)
+        is_on = options.checkpoint is None and options.client is None
+        self._depth3 = Depth3(self, self.table, is_on)
         self._seen: dict[Itemset, Cover] = {}
 
     def survey(self, itemsets: Sequence[Itemset]) -> list[Cover]:
@@ -71,9 +74,11 @@ class ThresholdSpace(Space):
         return Node(cover, depth, leaves, UNLIMITED if is_block else discrepancies, is_block)
 
     def frame(self, node: Node, known: NodeBounds, bound: int, strategy: str, ties: bool) -> Frame:
-        return ThresholdFrame(self, self.covers, node, known, bound, ties)
+        return ThresholdFrame(self, self.covers, self._depth3, node, known, bound, ties)
 
     def batch(self, requests: list[BlockRequest], listener: Listener) -> Batch:
+        if requests[0].node.depth > self.block_depth:
+            return Depth3Batch(self._depth3, requests, listener)
         return ThresholdBatch(self, requests, listener, self.data.first_cut)
 
     def memory_limit(self, root: Node, asked: int | None) -> int:
