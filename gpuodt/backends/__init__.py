@@ -153,6 +153,7 @@ def open_histograms(
     """For counted errors if there are no `sums`. None if Python scores the leaves."""
     if _needs_host(sums):
         return None
+    backend = backend.leader if isinstance(backend, Handover) else backend
     if backend.name == "numpy":
         return NumpyHistograms(data, sums)
     if backend.name == "cuda":

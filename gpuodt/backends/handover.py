@@ -85,10 +85,10 @@ class Handover:
 
     @property
     def batch_seconds(self) -> float:
-        return self._leader.batch_seconds
+        return self.leader.batch_seconds
 
     def triple_seconds(self, n_tests: int, n_rows: int) -> float:
-        return self._leader.triple_seconds(n_tests, n_rows)
+        return self.leader.triple_seconds(n_tests, n_rows)
 
     def expect(self, next_seconds: float, all_seconds: float) -> None:
         """Hear of one core's time for the next job, and for all that is known to lie ahead."""
@@ -161,7 +161,8 @@ class Handover:
                 self._warm_up.give_up()
 
     @property
-    def _leader(self) -> AnyBackend:
+    def leader(self) -> AnyBackend:
+        """The one that batches are sized for."""
         return (self._warm_up.card if self._has_begun else None) or self.cpu
 
     def _begin(self, card: AnyBackend) -> None:
