@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from gpuodt.cli.alternatives import alternatives
 from gpuodt.cli.cluster import cluster
 from gpuodt.cli.fit import fit
 from gpuodt.cli.predict import predict
@@ -57,6 +58,7 @@ app.command(cls=_Fit)(fit)
 app.command(cls=_Command)(predict)
 app.command(cls=_Command)(score)
 app.command(cls=_Command)(show)
+app.command(cls=_Command)(alternatives)
 app.command(cls=_Command)(cluster)
 
 

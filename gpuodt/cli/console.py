@@ -64,5 +64,6 @@ def _explained(problem: Exception | str) -> str:
         return f"Out of memory. Use fewer rows, or a lower --memory-limit. {problem}"
     text = re.sub(rf"The '({'|'.join(_OPTIONS)})' parameter", r"\1", str(problem))
     text = re.sub(r"The '(lookahead|regularization)' parameter", r"--\1", text)
+    text = re.sub(r"^best_trees\b", "gpuodt alternatives", re.sub("^within ", "--within ", text))
     text = re.sub(r"""\b(backend|strategy)=["'](\w+)["']""", r"--\1 \2", text)
     return _PARAMETER.sub(lambda found: _OPTIONS[found[1]] + " " * len(found[2]), text)
