@@ -15,7 +15,7 @@ from gpuodt.backends.cuda.backend import CudaBackend
 from gpuodt.backends.cuda.devices import Device
 from gpuodt.backends.cuda.histogram_plan import Form
 from gpuodt.backends.cuda.histogram_sweep import BinnedGrid
-from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE
+from gpuodt.backends.cuda.resident import SWEEPS_PER_DEVICE, move_in
 from gpuodt.backends.cuda.signatures import LEAF_NAMES
 from gpuodt.backends.cuda.sums import CudaSums
 from gpuodt.backends.histograms import Grid, HistogramSweep, Rates
@@ -69,8 +69,9 @@ class _Kept:
     def __init__(self, device: Device) -> None:
         self.grids: dict[Grid, BinnedGrid] = {}
         self.lock = threading.Lock()
+        _, free = move_in(device, lambda _: None, 0, "The histogram sweep")
         # Each sweep may take a quarter of what is free, and some is left to fragmentation.
-        self.grid_bytes = device.run(lambda lane: lane.stream.free_bytes()) // 5
+        self.grid_bytes = free // 5
 
     def add(self, form: Form) -> BinnedGrid:
         _check(form.resident.device, form.kind)
