@@ -1,6 +1,6 @@
 // One warp finds the best stump of each cover that its one, two or three tests cut out, and credits
-// the cells above them. Bits 0, 1 and 2 of a cover's number are the answers to i, b and a.
-#include "leaves.cuh"
+// the cells above them.
+#include "cells.cuh"
 
 constexpr int SUM_SELECT_THREADS = 128;
 
@@ -56,7 +56,7 @@ template <int ORDER>
 DEVICE void credit_cells(const Board& board, Triple triple, int columns,
                          const Scores<u64>& scores) {
   constexpr int COVERS = 1 << ORDER;
-  const int parent = blockIdx.z, s = lane_id() % COVERS, head = lane_id() / COVERS;
+  const int s = lane_id() % COVERS, head = lane_id() / COVERS;
   i64 stump = -ILLEGAL_TICKS;
 #pragma unroll
   for (int k = 0; k < COVERS; ++k) stump = max(stump, board.stumps[s][head * COVERS + k]);
@@ -66,23 +66,8 @@ DEVICE void credit_cells(const Board& board, Triple triple, int columns,
   const int bit = 1 << min(head, ORDER - 1);
   const i64 other_stump = __shfl_xor_sync(ALL_LANES, stump, bit);
   if (head >= ORDER || s & bit) return;
-
-  const int path = s | (8 - COVERS);  // a missing test is position 0, which all rows pass
-  const int answers = (path >> (head == 2 ? 1 : 2) & 1) * 2 + (path >> (head == 0 ? 1 : 0) & 1);
-  const int first = head == 2 ? triple.b : triple.a, second = head == 0 ? triple.b : triple.i;
-  const auto offer = [&](int size, i64 score) {
-    if (score <= -SCORE_BIAS) return;
-    const u64 biased = score + SCORE_BIAS;
-    u64& cell = scores.cell(parent, size, answers, first, second);
-    // Cells only rise, so a stale read costs no more than a needless atomic.
-    if (biased > __ldcg(&cell)) atomicMax(&cell, biased);
-    if (ORDER == 1) scores.top[((i64)parent * scores.sizes + size) * columns + triple.i] = biased;
-  };
-  offer(scores.sizes - 1, stump + other_stump);
-  if (scores.sizes == 1) return;
-  const i64 leaf = board.leaves[s], other_leaf = board.leaves[s | bit];
-  offer(1, leaf + other_leaf);
-  offer(2, max(leaf + other_stump, stump + other_leaf));
+  credit_cell(scores, triple, head, s | (8 - COVERS), columns, board.leaves[s], stump,
+              board.leaves[s | bit], other_stump);
 }
 
 template <int ORDER, typename Function>

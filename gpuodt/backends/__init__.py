@@ -219,6 +219,8 @@ def _cuda(data: Bitsets | Table, loss: Loss | None, min_leaf: int, devices: Devi
 
     if isinstance(data, Table):
         return cuda.CudaCuts(data, devices)
+    if isinstance(loss, Sums) and loss.counted:
+        return cuda.CudaShares(loss, min_leaf, devices)
     if isinstance(loss, Sums):
         return cuda.CudaSums(data, loss, min_leaf, devices)
     return cuda.CudaBackend(data, min_leaf, devices)

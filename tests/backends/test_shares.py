@@ -1,48 +1,36 @@
-"""The kernels that score class counts, against NumPy's sums, which are held to the naive oracle."""
+"""The kernels that score class counts."""
 
-from dataclasses import replace
+import os
+import subprocess
+import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from numpy.polynomial.polynomial import polyval
-from numpy.testing import assert_array_equal
 
+from gpuodt.backends import choose_backend
 from gpuodt.backends.cpu.shares import estimates
-from gpuodt.backends.cpu.shares.backend import CpuShares
-from gpuodt.backends.numpy import NumpySums
-from gpuodt.backends.protocol import Stop
 from gpuodt.objectives.impurity import IMPURITIES
-from gpuodt.objectives.sums import FLOOR, ROWS
-from tests.support import naive
-from tests.support.contract import random_itemsets, random_sweep
-from tests.support.objectives import packed
+from tests.emulator import cuda_for_tests
 from tests.support.problems import random_table
+from tests.support.shares import check_cuda_shares, check_shares
 
 
-def check_shares(build, kind, seed, X, labels, weights, min_leaf, depths=(2, 3, 4)):
-    rng = np.random.default_rng(seed)
-    objective = IMPURITIES[kind](labels.astype(np.uint8), int(labels.max()) + 1, weights)
-    sums = objective.loss(packed(X, objective), min_leaf)
-    backend, twin = build(sums, min_leaf), NumpySums(sums.data, sums, min_leaf)
-    itemsets = random_itemsets(rng, sums.data.n_tests, 3)
-    found, expected = backend.survey(itemsets), twin.survey(itemsets)
-    expected.counts[:, 1:, FLOOR] = 0
-    assert_array_equal(found.counts[:, :-1], expected.counts[:, :-1])
-    assert_array_equal(found.distinct, expected.distinct)
-    assert_array_equal(backend.totals(itemsets), twin.totals(itemsets))
-    for depth in depths:
-        sized = bool(rng.integers(2))
-        job = random_sweep(rng, naive.columns(X, sums.data), itemsets, min_leaf, depth, sized)
-        job = replace(job, n_rows=twin.totals(job.itemsets)[:, ROWS].astype(np.int32))
-        found, expected = backend.sweep(job, Stop()), twin.sweep(job, Stop())
-        assert_array_equal(found.errors, expected.errors)
-        assert_array_equal(found.top, expected.top)
-    backend.close()
+@pytest.fixture(params=["cpu", "cuda"])
+def build(request):
+    def build(sums, min_leaf):
+        backend = choose_backend(request.param, sums.data, min_leaf, 4, 1, None, sums)
+        assert "sums" not in backend.kernels
+        return backend
+
+    with cuda_for_tests() if request.param == "cuda" else nullcontext():
+        yield build
 
 
-@pytest.fixture
-def build():
-    return CpuShares
+def test_cuda_in_tiles():
+    with cuda_for_tests():
+        check_cuda_shares()
 
 
 @pytest.mark.parametrize("kind", IMPURITIES)
@@ -94,3 +82,20 @@ def test_the_series_are_as_close_as_the_estimates_assume():
     rounding = 4 * 2.0**-16  # floats near 128 are 2 ** -16 apart
     assert long + rounding < estimates.LOG_ERROR
     assert short + np.abs(majority).max() + rounding < estimates.SHORT_ERROR
+
+
+TWIN = """
+import numpy as np
+from gpuodt.backends.cpu.shares.backend import CpuShares
+from tests.support.problems import random_table
+from tests.support.shares import check_shares
+for seed, kind in enumerate(["brier", "log_loss"] * 2):
+    X, labels = random_table(np.random.default_rng(seed), 300, 21, 2 + seed // 2)
+    check_shares(CpuShares, kind, seed, X, labels, None, 1 + seed % 3)
+"""
+
+
+@pytest.mark.other_targets
+def test_the_narrowest_vectors():
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    subprocess.run([sys.executable, "-c", TWIN], env=environment, check=True)

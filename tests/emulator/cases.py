@@ -22,6 +22,7 @@ from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
 from tests.emulator.shallow_cases import SHALLOW_CASES, check_shallow_case
 from tests.emulator.sums_cases import SUMS_CASES, check_sums_case
 from tests.support.contract import check_backend
+from tests.support.shares import check_cuda_shares
 
 POPC = {"popc_rows": 2**30}
 MMA = {"popc_rows": 0}
@@ -99,6 +100,7 @@ def check_all():
     for name in SUMS_CASES:
         print(name, flush=True)
         check_sums_case(name)
+    check_cuda_shares()
     for name in CUTS_CASES:
         print(name, flush=True)
         check_cuts_case(name, seed=1)

@@ -37,6 +37,10 @@ inline long long __double2ll_rd(double x) { return std::floor(x); }
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 
+// For estimates. The C library declares the first name, and does not define it.
+#define __log2f(x) std::log2(x)
+inline float __fdividef(float a, float b) { return a / b; }
+
 template <typename T> T __ldg(const T* at) { return *at; }
 template <typename T> T __ldcg(const T* at) { return *at; }
 template <typename T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }

@@ -4,6 +4,7 @@ from gpuodt.backends.cuda.backend import CudaBackend
 from gpuodt.backends.cuda.cuts import CudaCuts
 from gpuodt.backends.cuda.devices import installed
 from gpuodt.backends.cuda.packing import pack_on_device
+from gpuodt.backends.cuda.shares import CudaShares
 from gpuodt.backends.cuda.sums import CudaSums
 
-__all__ = ["CudaBackend", "CudaCuts", "CudaSums", "installed", "pack_on_device"]
+__all__ = ["CudaBackend", "CudaCuts", "CudaShares", "CudaSums", "installed", "pack_on_device"]

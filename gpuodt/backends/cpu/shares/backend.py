@@ -15,7 +15,7 @@ from gpuodt.objectives.leaves import POISSON, SQUARED
 from gpuodt.objectives.sums import Sums
 
 # To estimate one test in the eight covers of a triple, for each class.
-_ESTIMATE_SECONDS = {SQUARED: 5e-10, POISSON: 2e-9}
+_ESTIMATE_SECONDS = {SQUARED: 5e-10, POISSON: 1.3e-9}
 
 
 class CpuShares(CpuBackend):

@@ -109,31 +109,50 @@ def _add_likelihood(first: Any, rows: Any, others: Any) -> Any:
 
 
 @inline
-def _of_two(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
-    """Two classes of one weight. Brier's estimate is the gain on the leaf, over twice the rows."""
-    no_unrolling()
-    like, of_rows, rows = register(out), offset(own, 8 * board.stride), room.totals[16 + cover]
-    size, first = splat(rows, like), splat(room.totals[cover], like)
-    share = splat(-room.totals[cover] / rows, like)
-    # Both sides are large enough just where the product of their rows is.
-    enough, illegal = splat(board.min_leaf * (rows - board.min_leaf), like), splat(-inf, like)
-    best = illegal
-    for j in range(0, board.width, lanes_of(like)):
-        yes = as_reals(load(of_rows, place(room, j), like), out)
-        passing, no = as_reals(load(own, place(room, j), like), out), size - yes
-        if room.kind == SQUARED:
-            surplus = multiply_add(share, yes, passing)
-            found = surplus * surplus / (yes * no)
-        else:
-            found = _add_likelihood(first - passing, no, _add_likelihood(passing, yes, like))
-        found = at_least(yes * no, enough, found, illegal)
-        store(out, j, found)
-        best = maximum(best, found)
-    return best
+def _two_counts(board: Board, own: Any, j: int, out: Any) -> Any:
+    """What passes the tests from j on: of the first class, and of both."""
+    like = register(own)
+    first, both = load(own, 8 * j, like), load(own, 8 * (board.stride + j), like)
+    return as_reals(first, out), as_reals(both, out)
 
 
 @inline
-def _of_any(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
+def _keep(out: Any, j: int, found: Any, product: Any, enough: float) -> Any:
+    """Both sides are large enough just where the product of their rows is."""
+    found = at_least(product, splat(enough, found), found, splat(-inf, found))
+    store(out, j, found)
+    return found
+
+
+@inline
+def _of_two(board: Board, room: Room, cover: int, own: Any, out: Any) -> float:
+    """Two classes of one weight. Brier's estimate is the gain on the leaf, over twice the rows.
+
+    Each loss has its own loop, so that its constants stay in registers.
+    """
+    no_unrolling()
+    rows, like = room.totals[16 + cover], as_reals(register(own), out)
+    size, best = splat(rows, like), splat(-inf, like)
+    enough = float32(board.min_leaf * (rows - board.min_leaf))
+    if room.kind == SQUARED:
+        share = splat(-room.totals[cover] / rows, like)
+        for j in range(0, board.width, lanes_of(like)):
+            passing, yes = _two_counts(board, own, j, out)
+            surplus, product = multiply_add(share, yes, passing), yes * (size - yes)
+            best = maximum(best, _keep(out, j, surplus * surplus / product, product, enough))
+    else:
+        first = splat(room.totals[cover], like)
+        for j in range(0, board.width, lanes_of(like)):
+            passing, yes = _two_counts(board, own, j, out)
+            found = _add_likelihood(
+                first - passing, size - yes, _add_likelihood(passing, yes, like)
+            )
+            best = maximum(best, _keep(out, j, found, yes * (size - yes), enough))
+    return greatest(best)
+
+
+@inline
+def _of_any(board: Board, room: Room, cover: int, own: Any, out: Any) -> float:
     """Any classes and weights. Brier's estimate is the cover's weight less the stump's cost."""
     no_unrolling()
     like, step, channels = register(out), 8 * board.stride, board.channels
@@ -164,7 +183,7 @@ def _of_any(board: Board, room: Room, cover: int, own: Any, out: Any) -> Any:
         found = at_least(fewer, splat(board.min_leaf, rows), found, illegal)
         store(out, j, found)
         best = maximum(best, found)
-    return best
+    return greatest(best)
 
 
 @inline
@@ -183,16 +202,16 @@ def estimate(board: Board, room: Room, cover: int) -> tuple[float, float]:
     ticks = room.brier_ticks if room.kind == SQUARED else room.unit * _LN_2
     is_exact = board.min_leaf * rows < _EXACT_FLOATS
     if board.channels == 2 and weight == of_class(room, 1, WEIGHT) and is_exact:
-        best, ticks = _of_two(board, room, cover, own, out), ticks * weight
+        most, ticks = _of_two(board, room, cover, own, out), ticks * weight
         error = SHORT_ERROR * min(room.totals[cover], room.totals[8 + cover])
         if room.kind == SQUARED:
             start, ticks, error = room.stumps[cover], 2 * rows * ticks, 2.0**-19
     else:
-        best, weight = _of_any(board, room, cover, own, out), 0.0
+        most, weight = _of_any(board, room, cover, own, out), 0.0
         for k in range(board.channels):
             weight += room.totals[8 * k + cover] * of_class(room, k, WEIGHT)
         error = weight * (2 * LOG_ERROR + (board.channels + 4) * 2.0**-17)
         if room.kind == SQUARED:
             start, error = -weight * ticks, weight * (board.channels + 8) * 2.0**-21
-    most, error = greatest(best), error + _FLOORS / ticks
+    error += _FLOORS / ticks
     return start + ticks * (most + error), float32(most - 2.5 * error)
