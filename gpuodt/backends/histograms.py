@@ -123,6 +123,11 @@ class Rates(NamedTuple):
     each_tuple: float
     nbytes: int  # on the host, with all threads at work, besides the answers
 
+    def seconds(self, grid: Grid) -> float:
+        """For all its patterns."""
+        n_tuples = comb(grid.width, grid.depth - 1)
+        return self.start + grid.n_passes * self.each_pass + n_tuples * self.each_tuple
+
 
 class HistogramSweeper(Protocol):
     """Bound to the data and the loss of a back end. Several threads may call it at once."""

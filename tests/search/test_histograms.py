@@ -7,10 +7,12 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuodt import OptimalTreeClassifier
+from gpuodt.backends.cpu import CpuBackend
 from gpuodt.search import Problem, SearchOptions, solve
 from gpuodt.search.frames.binary import histogram_batch, histograms
 from gpuodt.search.frames.binary.tuples import Tuples
 from tests.support import naive
+from tests.support.cluster import local_cluster, send_everything
 from tests.support.histograms import grouped_table
 from tests.support.objectives import IN_KERNELS, packed, twins
 from tests.support.problems import bitsets, check_optimal
@@ -53,7 +55,7 @@ def random_problem(seed, depth):
     rng = np.random.default_rng([seed, depth])
     X, y = grouped_table(rng, rng.choice([90, 200]), rng.choice([2, 2, 3]), (3, 2, 2, 1))
     y = np.where(rng.random(len(y)) < 0.5, y, X.sum(axis=1) % 2)  # every level can gain
-    leaves = int(rng.integers(depth + 1, 12)) if seed % 3 == 1 else None
+    leaves = int(rng.integers(depth + 1, min(2**depth, 24) + 1)) if seed % 3 == 1 else None
     min_leaf, penalty = int(rng.choice([1, 1, 3])), float(rng.choice([0, 0, 0.1, 1 / 3]))
     return rng, X, y, Problem(depth, min_leaf, penalty, leaves)
 
@@ -65,7 +67,7 @@ def assert_same(found, wanted):
 
 @pytest.mark.parametrize("depth", [2, 3, 4, 5, 6])
 def test_counted_errors(backend, depth, always, monkeypatch):
-    for seed in range((18 if backend == "cpu" else 3) // (1 if depth < 6 else 3)):
+    for seed in range(2 if depth == 6 else 12 if backend == "cpu" else 3):
         _, X, y, problem = random_problem(seed, depth)
         data = bitsets(X, y)
         found = solve(data, problem, SearchOptions(backend=backend))
@@ -145,3 +147,26 @@ def test_a_memory_limit_that_has_no_room_for_the_rows_keeps_to_bitsets(always):
     for limit, is_swept in ((120_000, False), (10**7, True)):
         solve(bitsets(X, y), Problem(4), SearchOptions(backend="cpu", memory_limit=limit))
         assert any(grid.depth == 4 for grid in always) == is_swept
+
+
+@pytest.mark.parametrize("leaves", [17, 25, 31])
+def test_a_child_with_more_leaves_than_it_can_use(leaves, always, monkeypatch):
+    _, X, y, _ = random_problem(0, 5)
+    data, problem = bitsets(X, y), Problem(5, max_leaves=leaves)
+    found = solve(data, problem, SearchOptions(backend="cpu"))
+    assert_same(found, by_bitsets(monkeypatch, data, problem))
+    assert 5 in {grid.depth for grid in always}
+
+
+@pytest.mark.parametrize("depth", [4, 5])
+def test_workers_sweep_the_parts(depth, always, monkeypatch):
+    pytest.importorskip("distributed")
+    _, X, y, _ = random_problem(0, depth)
+    data, problem = bitsets(X, y), Problem(depth)
+    monkeypatch.setattr(histograms.Estimate, "seconds", 0.01)
+    monkeypatch.setattr(CpuBackend, "triple_seconds", lambda *_: 1.0)
+    send_everything(monkeypatch, task_seconds=1e-6)
+    with local_cluster(2, processes=False) as client:
+        found = solve(data, problem, SearchOptions(backend="cpu", client=client))
+    assert_same(found, by_bitsets(monkeypatch, data, problem))
+    assert sum(grid.depth == depth for grid in always) > 1

@@ -37,7 +37,7 @@ class _Patterns(Batch):
     ) -> None:
         assert histograms.sweeper
         super().__init__(histograms.sweeper, requests, listener)
-        (self._request,), self._histograms, self._tuples = requests, histograms, tuples
+        (self._request,), self._tuples = requests, tuples
         self.n_roots, self.nbytes = end, tuples.nbytes
         self.roots_sent = self.roots_done = tuples.n_done
         self._each, begins = estimate.by_pattern
@@ -58,10 +58,6 @@ class _Patterns(Batch):
         end = min(max(before.searchsorted(before[first] + seconds), first + 1), self.n_roots)
         whole = min(self._begins[self._begins.searchsorted(end)], self.n_roots)
         return int(whole if before[whole] - before[first] <= 2 * seconds else end)
-
-    def sweep(self, job: HistogramSweep, stop: Stop, /) -> Any:
-        assert self._histograms.sweeper
-        return self._histograms.sweeper.sweep(job, stop)
 
     def _keep(self, is_needed: Any) -> None:
         self._is_needed, self._before = is_needed, np.append(0, (self._each * is_needed).cumsum())

@@ -36,8 +36,7 @@ class Estimate:
 
     @property
     def seconds(self) -> float:
-        grid, (start, each_pass, each_tuple, _) = self.grid, self.rates
-        return start + grid.n_passes * each_pass + comb(grid.width, grid.depth - 1) * each_tuple
+        return self.rates.seconds(self.grid)
 
     @cached_property
     def by_pattern(self) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -52,8 +51,7 @@ class Estimate:
 
 class Histograms:
     def __init__(self, space: Space, memory_limit: int | None, stack: ExitStack) -> None:
-        self._space, self._sweepers = space, dict[str, HistogramSweeper | None]()
-        stack.callback(self._close)
+        self._space, self._stack = space, stack
         packed = space.data.columns.nbytes
         self._room = (
             (memory_limit - packed) // 2 if memory_limit else max(DEFAULT_MEMORY, 2 * packed)
@@ -61,14 +59,21 @@ class Histograms:
         self._saved: dict[bytes, bool] = {}  # whether the saved work on a node is of histograms
         self.parent: Tuples | None = None  # of a root of depth 5, whose children are read off it
 
-    @property
+    @cached_property
     def sweeper(self) -> HistogramSweeper | None:
-        """It goes with the back end of the moment."""
-        backend, loss = self._space.backend, self._space.loss
-        if backend.name not in self._sweepers and isinstance(loss, Errors | Sums):
-            sums = loss if isinstance(loss, Sums) else None
-            self._sweepers[backend.name] = open_histograms(backend, self._space.data, sums)
-        return self._sweepers.get(backend.name)
+        space, loss = self._space, self._space.loss
+        if not isinstance(loss, Errors | Sums):
+            return None
+        opened = open_histograms(
+            space.backend, space.data, loss if isinstance(loss, Sums) else None
+        )
+        if opened:
+            self._stack.callback(opened.close)
+        return opened
+
+    def fall_back(self) -> None:
+        """The space has another back end."""
+        vars(self).pop("sweeper", None)
 
     def estimate(self, node: Node, relaxed: bool, bitset_seconds: float) -> Estimate | None:
         """None if bitsets are likely to be faster, or if there is no room."""
@@ -125,7 +130,3 @@ class Histograms:
             min_leaf,
             bool(node.leaves or self._space.prices.split),
         )
-
-    def _close(self) -> None:
-        for sweeper in filter(None, self._sweepers.values()):
-            sweeper.close()

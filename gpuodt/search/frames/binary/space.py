@@ -57,13 +57,15 @@ class BinarySpace(Space):
             problem = replace(problem, max_depth=problem.max_leaves - 1)
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
 
-        def open_backend(name: str, min_leaf: int) -> BitsetBackend:
+        def open_backend(min_leaf: int, beside: BitsetBackend | None = None) -> BitsetBackend:
             where = options.n_jobs, options.devices
-            backend = choose_backend(name, loss.data, min_leaf, depth, *where, loss)
+            backend = choose_backend(
+                options.backend, loss.data, min_leaf, depth, *where, loss, beside
+            )
             stack.callback(backend.close)
             return backend
 
-        super().__init__(loss, open_backend(options.backend, problem.min_leaf), problem, options)
+        super().__init__(loss, open_backend(problem.min_leaf), problem, options)
         self.data, self.block_depth = loss.data, options.block_depth
         self.any_depth = problem.max_depth is None
         bounds = {"similarity": Feature.SIMILARITY, "relaxation": Feature.RELAXATION}
@@ -79,7 +81,7 @@ class BinarySpace(Space):
         self._relaxed = self.backend  # the same kernels with no minimum leaf size, if those help
         if "relaxation" not in self.bounds_off and self.min_leaf > 1 and depth > self.block_depth:
             with suppress(BackendError):  # a device may have no room for a second copy of the data
-                self._relaxed = open_backend(self.backend.name, 1)
+                self._relaxed = open_backend(1, self.backend)
 
     def survey(self, itemsets: Sequence[Itemset]) -> list[Cover]:
         step = self.survey_size
@@ -156,6 +158,7 @@ class BinarySpace(Space):
     def fall_back(self) -> None:
         self.backend = choose_backend("numpy", self.data, self.min_leaf, 0, 1, None, self.loss)
         self._relaxed = self.backend
+        self.histograms.fall_back()
 
     def backend_for(self, relaxed: bool) -> BitsetBackend:
         return self._relaxed if relaxed else self.backend

@@ -60,7 +60,7 @@ class BinaryStages:
         block = max(1, min(root.depth, space.block_depth))
         rows = root.cover.rows >> (root.depth - block) if root.depth else 0
         is_quick = block_seconds(space.backend, len(root.cover.tests), rows, block) < QUICK_SECONDS
-        if is_quick and root.is_block:
+        if (is_quick and root.is_block) or self._has_quick_children():
             incumbent.offer(incumbent.best)
             return
         if self._try_root(min(_QUICK_TRY_SECONDS, self._budget.time_limit / 32 + 1e-4)):
@@ -97,6 +97,13 @@ class BinaryStages:
             self._sweep_children()
         for limit in limits:
             self._search(limit, math.inf)
+
+    def _has_quick_children(self) -> bool:
+        """Whether their shared sweep proves the root as soon as a start would end."""
+        root, deep = self._root, self._deep
+        if self._strategy != "auto" or not deep.shares_blocks(root) or deep.searches(root):
+            return False
+        return children.seconds_for(self._space, root) < _QUICK_TRY_SECONDS
 
     def _by_histograms(self) -> Estimate | None:
         """For a root that one histogram sweep should take, and that should end it in time."""

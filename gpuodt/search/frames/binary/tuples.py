@@ -79,7 +79,7 @@ class Tuples:
             node.depth,
             first=0,
             last=len(tests),
-            sized=self.grid.sized,
+            sized=bool(node.leaves or prices.split),
             error=prices.error,
             split=scale * prices.split,
             leaves=leaves,
@@ -104,14 +104,14 @@ class Tuples:
         first = numbers * (4 * n_sizes * n_halves) + self._holds[literal & 1, z] * steps[slots[0]]
         by_a, by_b = self._holds[:, a] * steps[slots[1]], self._holds[:, b] * steps[slots[2]]
         cells, flat = (first + by_a)[:, None] + by_b, self._table.ravel()
-        kept = range(4) if grid.sized else [1]
+        kept = range(4) if job.sized else [n_sizes - 1]
         errors = np.array([flat[4 * size :].take(cells) for size in kept])
 
         # The cover's own subtrees of depth 2 come from the leaves and stumps of its tests' sides.
         sides, illegal = cells[1, :, 0, 1:], self._space.prices.illegal
         no, yes = flat[4 * grid.sized :].take(sides)
         by_size = [no + yes]
-        if grid.sized:
+        if job.sized:
             leaf_no, leaf_yes = flat.take(sides)
             three = np.minimum(leaf_no + yes, no + leaf_yes)
             by_size[:0] = np.full_like(no, illegal), leaf_no + leaf_yes, three
