@@ -39,7 +39,7 @@ class OptimalTreeClassifierCV(TreeClassifier, TunedTree):
         costs; under an objective of your own, accuracy. With more than two classes, "roc_auc" is
         the mean for each against the rest.
     objective : "auto", or as for `OptimalTreeClassifier`, default="auto"
-        "auto" is "log_loss" under a scorer of that, "brier" under any other scorer of probabilities
+        "auto" is "brier" under a scorer of that, "log_loss" under any other scorer of probabilities
         or ranks, and else "error".
     min_samples_leaf, max_thresholds, shrinkage : "auto", a value or a list of them, default="auto"
         A value is kept, and a list is chosen from. Under "brier" or "log_loss", "auto" tries a few
@@ -51,8 +51,8 @@ class OptimalTreeClassifierCV(TreeClassifier, TunedTree):
         Seconds for the whole fit. Each search gets an equal share of what is left, and the
         greatest depths are left out if that is too little to start them. A depth left out, or a
         tree unproven, gives a `ConvergenceWarning`.
-    class_weight, cost_matrix, split_penalty, strategy, memory_limit, backend, devices, n_jobs, \
-constraints, client, verbose
+    class_weight, cost_matrix, monotonic_cst, split_penalty, strategy, memory_limit, backend, \
+devices, n_jobs, constraints, client, verbose
         As for `OptimalTreeClassifier`.
 
     Attributes
@@ -109,8 +109,8 @@ class OptimalTreeRegressorCV(RegressorMixin, TunedTree):
         objective it is the default of `OptimalTreeRegressor`.
     max_depth, max_leaf_nodes, time_limit
         As for `OptimalTreeClassifierCV`.
-    objective, split_penalty, strategy, memory_limit, backend, devices, n_jobs, constraints, \
-client, verbose
+    objective, monotonic_cst, split_penalty, strategy, memory_limit, backend, devices, n_jobs, \
+constraints, client, verbose
         As for `OptimalTreeRegressor`.
 
     Attributes

@@ -106,7 +106,7 @@ def test_scores_are_those_of_separate_fits(objective, scoring, as_scikit_learn, 
     [
         ({}, "error"),
         ({"scoring": "f1"}, "error"),
-        ({"scoring": "roc_auc"}, "brier"),
+        ({"scoring": "roc_auc"}, "log_loss"),
         ({"scoring": "neg_log_loss"}, "log_loss"),
         ({"scoring": make_scorer(brier_score_loss, response_method="predict_proba")}, "brier"),
         ({"scoring": "roc_auc", "objective": "error"}, "error"),
@@ -120,6 +120,18 @@ def test_it_fits_for_what_it_is_scored_on(parameters, objective):
     assert tuned.best_params_.keys() - {"max_depth", "max_leaf_nodes"} == (
         set() if objective == "error" else more
     )
+
+
+@pytest.mark.parametrize("kind", [OptimalTreeClassifierCV, OptimalTreeRegressorCV])
+def test_folds_and_the_final_tree_are_monotone(kind):
+    X = np.tile([0, 1, 2], 20)[:, None]
+    y, scoring = X[:, 0] % 2, "neg_brier_score" if kind is OptimalTreeClassifierCV else None
+    free, rising = (
+        kind(2, cv=2, scoring=scoring, monotonic_cst=[sign]).fit(X, y) for sign in (0, 1)
+    )
+    values = getattr(rising, "predict_proba", rising.predict)(X[:3]).reshape(3, -1)[:, -1]
+    assert (np.diff(values) >= 0).all()
+    assert (free.best_score_, rising.best_score_) == pytest.approx((0, -1 / 6))
 
 
 def test_a_given_value_is_kept():

@@ -1,9 +1,11 @@
 """`fit_many` gives what a loop of `fit` gives, and its kernels give what exhaustive search does."""
 
 import pickle
+import re
 import tracemalloc
 from collections.abc import Sequence
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +21,7 @@ from gpuodt.backends.cpu.shallow.backend import CpuShallow
 from gpuodt.estimators.many import batches
 from gpuodt.estimators.many.trees import ShallowTrees
 from gpuodt.tree.document import tree_to_json
+from tests import ROOT
 from tests.emulator import cuda_for_tests, emulated
 from tests.emulator.shallow_cases import SHALLOW_CASES, check_shallow_case
 from tests.support import naive
@@ -359,6 +362,15 @@ def test_all_devices_work_and_a_batch_is_one_round_of_launches(monkeypatch):
         monkeypatch.setattr("gpuodt.backends.cuda.shallow.CudaShallow.batch_seconds", 1e-9)
         assert fit_many(model, X, y, rows=rows).objectives.tolist() == expected
         assert all(gpu.launches["shallow_pick"] > 1 for gpu in driver.gpus)
+
+
+def test_the_examples_of_the_manual_run():
+    matplotlib.use("agg")
+    text, names = (ROOT / "docs/many.md").read_text(encoding="utf-8"), {}
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    exec(code.replace("(1000, ", "(20, "), names)
+    names["plt"].close("all")
+    assert names["shares"]["at the root"].sum() == pytest.approx(1)
 
 
 def test_a_cluster_gives_the_same_fits():

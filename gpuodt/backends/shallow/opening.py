@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-import joblib
-
 from gpuodt.backends.numpy.shallow import NumpyShallow
 from gpuodt.backends.protocol import BackendError
 from gpuodt.backends.shallow.protocol import ShallowBackend
+from gpuodt.data.threads import thread_count
 
-# Starting CUDA takes about a second, and a core does this many steps in less.
-_SMALL_JOB = 1e9
+# Starting CUDA takes about a second, and a core does this many steps in a few.
+_SMALL_JOB = 3e9
 
 
 def open_shallow(
     name: str, steps: float, n_jobs: int | None, devices: tuple[int, ...] | None
 ) -> ShallowBackend:
     """The named back end, or for "auto" the best that works for so many `steps` in all."""
-    if name == "cuda" or (name == "auto" and steps > _SMALL_JOB * threads(n_jobs)):
+    if name == "cuda" or (name == "auto" and steps > _SMALL_JOB * thread_count(n_jobs)):
         from gpuodt.backends.cuda.shallow import CudaShallow
 
         with suppress(() if name == "cuda" else BackendError):  # type: ignore[arg-type]
@@ -30,12 +29,3 @@ def open_shallow(
     except (ImportError, OSError) as error:
         raise BackendError(f"The cpu back end needs a working Numba ({error}).") from error
     return CpuShallow(n_jobs)
-
-
-def threads(n_jobs: int | None) -> int:
-    """As the cpu back end counts them, or where that cannot run, as joblib does."""
-    try:
-        from gpuodt.backends.cpu.threads import thread_count
-    except (ImportError, OSError):
-        return int(joblib.effective_n_jobs(n_jobs))
-    return thread_count(n_jobs)

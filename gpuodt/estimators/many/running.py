@@ -11,7 +11,7 @@ from typing import Any
 
 from gpuodt.backends import compiling
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
-from gpuodt.backends.shallow.opening import threads as count_threads
+from gpuodt.data.threads import thread_count
 from gpuodt.estimators.fitting.optimal import OptimalTree
 from gpuodt.estimators.many.batches import Batch, Batcher, Solved
 from gpuodt.estimators.many.requests import Requests
@@ -30,7 +30,7 @@ def run(
     """
     model = requests.estimator
     n_jobs, devices = getattr(model, "n_jobs", None), getattr(model, "devices", None)
-    threads = count_threads(n_jobs if isinstance(n_jobs, int) and n_jobs else None)
+    threads = thread_count(n_jobs if isinstance(n_jobs, int) and n_jobs else None)
     worker = _Worker(requests, max(1, threads // max(len(requests), 1)))
     if isinstance(devices, list | tuple) or getattr(model, "backend", None) == "cuda":
         threads = max(threads, _STREAMS_PER_DEVICE * len(devices or [0]))

@@ -35,6 +35,7 @@ class TunedTree(SearchEstimator):
     min_samples_leaf: Any = "auto"
     max_thresholds: Any = "auto"
     shrinkage: Any = "auto"
+    monotonic_cst: Any = None
 
     _plain: ClassVar[type[EstimatingTree]]
 

@@ -13,11 +13,12 @@ TUNED = ("min_samples_leaf", "max_thresholds", "shrinkage")
 PLAIN = {"min_samples_leaf": 1, "max_thresholds": "auto", "shrinkage": 0.0}
 
 # An optimal tree fits the noise of a small table more closely than a greedy one does. Larger
-# leaves and fewer cuts hold it back. Each list is in the order that settles ties.
+# leaves and fewer cuts hold it back. The lists are short, since a choice among many is mostly
+# noise there, and each is in the order that settles ties.
 _SMALL_ROWS = 4000
-_LEAF_SHARES, _LARGE_LEAF = (0.05, 0.02, 0.005), 20
-_COARSE_CUTS = (4, 16)
-_STRENGTHS = (10.0, 0.0, 50.0)
+_LEAF_SHARES, _LARGE_LEAF = (0.06, 0.02), 20
+_COARSE_CUTS = (3, 12)
+_STRENGTHS = (10.0, 100.0, 0.0)
 
 
 class Grid(NamedTuple):

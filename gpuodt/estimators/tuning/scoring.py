@@ -70,7 +70,7 @@ def read_scoring(model: Any, scoring: Any) -> Scorer:
 
 def objective_for(scoring: Any) -> str:
     """What a classifier should minimise to do well by a scorer."""
-    from sklearn.metrics import get_scorer, get_scorer_names, log_loss
+    from sklearn.metrics import get_scorer, get_scorer_names
 
     if isinstance(scoring, str) and scoring in get_scorer_names():
         scoring = get_scorer(scoring)
@@ -79,7 +79,8 @@ def objective_for(scoring: Any) -> str:
     if (methods if isinstance(methods, str) else methods[0]) == "predict":
         return "error"
     name = getattr(getattr(scoring, "_score_func", None), "__name__", "")
-    return "log_loss" if log_loss.__name__ in name else "brier"
+    # The log loss gives more of a tree's splits to rows of low risk, which ranks gain from.
+    return "brier" if "brier" in name else "log_loss"
 
 
 def _accuracy(model: Any, held: HeldOut) -> float:

@@ -11,10 +11,10 @@ from gpuodt.backends.cpu.backend import CpuBackend
 from gpuodt.backends.cpu.shallow.samples import LANES, Packed, Room, pack
 from gpuodt.backends.cpu.shallow.trees import pick
 from gpuodt.backends.cpu.target import FLAVOUR
-from gpuodt.backends.cpu.threads import thread_count
 from gpuodt.backends.protocol import Stop, Subtrees, Sweep
 from gpuodt.backends.shallow.protocol import DEPTH, LEAVES, SPLIT, SPLITS, Fits, Trees
 from gpuodt.data.bitsets import Bitsets
+from gpuodt.data.threads import thread_count
 
 # The sweep reads every sample's words to find one sample's, so only so many are stacked.
 _STACKED_WORDS = 768
