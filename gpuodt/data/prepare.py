@@ -19,7 +19,13 @@ from gpuodt.data.ladder import coarser_tests, columns_of
 from gpuodt.data.ranks import Questions, Ranks, axes_of, rank
 from gpuodt.data.restriction import Fixed
 from gpuodt.data.schema import Condition, Schema
-from gpuodt.data.selection import CandidateOptions, select, select_subsets, settle
+from gpuodt.data.selection import (
+    CandidateOptions,
+    has_further_rounds,
+    select,
+    select_subsets,
+    settle,
+)
 from gpuodt.data.table import Table, is_sparse, numeric_matrix
 from gpuodt.data.tallies import Tallies, Weighing
 
@@ -29,7 +35,7 @@ MAX_SPARSE_CELLS = 2**29
 
 @dataclass(frozen=True)
 class Prepared:
-    """A training table, ready for the search. It holds no reference to the table."""
+    """A training table, ready for the search. Only `raw` may refer to the table."""
 
     schema: Schema
     classes: NDArray[Any]  # empty where the caller's target knows them
@@ -37,6 +43,8 @@ class Prepared:
     words: str  # which tests there are, for the scope of the proof
     questions: list[Question | Fixed] | Questions | None  # None if the columns are the tests
     rungs: tuple[NDArray[np.intp], ...] = ()  # the columns of `bits` on each rung of `ladder`
+    # The columns and the target, if a fit is to go on to other cuts. It drops them when it has.
+    raw: tuple[list[Feature], Target] | None = None
 
     @property
     def has_every_test(self) -> bool:
@@ -113,7 +121,8 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
     weighing = Weighing.of(guide.weights)
     schema, every = read_features(X, table, weighing.copies)
     varied = restriction.among(every) if restriction else informative(every)
-    wanted = replace(wanted, leaf_seconds=max(wanted.leaf_seconds, target.leaf_seconds))
+    if target.leaf_seconds > wanted.leaf_seconds:
+        wanted = replace(wanted, leaf_seconds=target.leaf_seconds)
     tallies = Tallies(guide, weighing, n_rows, wanted.min_leaf)
     wanted = settle(varied, tallies, wanted)
     if wanted.needs_ranks:
@@ -139,7 +148,8 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
     kinds = restriction and restriction.kinds_of(questions)
     bits = _pack(target, pack_answers(features, tests, n_rows), len(tests), kinds)
     rungs = tuple(columns_of(rung, tests, features, bits) for rung in coarser)
-    return Prepared(schema, _classes(target), bits, words, questions, rungs)
+    raw = (varied, target) if has_further_rounds(wanted, words) else None
+    return Prepared(schema, _classes(target), bits, words, questions, rungs, raw=raw)
 
 
 def with_bitsets(

@@ -117,17 +117,18 @@ class OptimalTree(SearchEstimator):
         """Fit, and leave it to the caller to tell of a missing proof."""
         settings = read_settings(self)
         training = self._train(X, y, sample_weight, settings)
-        problem, interrupted = training.problem(settings), False
+        problem = training.problem(settings)
         try:
             solution = training.solve(problem, settings.options)
         except search.Interrupted as stop:
-            solution, interrupted = stop.solution, True
+            solution = stop.solution
+        training, solution = training.refine(problem, settings, solution)
         self._conclude(training, problem, settings.options, solution)
         names = ("constraints", *self._objective_parameters)
         parameters = {name: getattr(self, name) for name in names}
         tests = solution.nodes.test
         self._memory = _Memory(training, parameters, tests[tests >= 0].tolist())
-        if interrupted:
+        if solution.result.status == "interrupted":
             raise KeyboardInterrupt
 
     def _conclude(

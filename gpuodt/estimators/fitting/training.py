@@ -67,7 +67,31 @@ class Training:
         return replace(self, prepared=with_bitsets(self.prepared, self.objective, wanted, kept))
 
     def solve(self, problem: Problem, options: SearchOptions) -> Solution:
-        return search.solve(self.prepared.bits, replace(problem, objective=self.objective), options)
+        problem = replace(problem, objective=self.objective) if self.task else problem
+        return search.solve(self.prepared.bits, problem, options)
+
+    def refine(
+        self, problem: Problem, settings: Settings, solution: Solution
+    ) -> tuple[Self, Solution]:
+        """After `solve`, the further rounds on chosen cuts. The tree's tests join the table's."""
+        prepared = self.prepared
+        if not prepared.raw:
+            return self, solution
+        # A subclass asks more of a tree than those rounds know of.
+        if (
+            type(self) is not Training
+            or settings.needs_bitsets != ""
+            or not solution.result.optimal
+        ):
+            return replace(self, prepared=replace(prepared, raw=None)), solution
+        from gpuodt.methods.refinement import refine
+
+        scope = describe_scope(problem, prepared.bits.n_tests, False, prepared.words)
+        problem = replace(problem, objective=self.objective)
+        prepared, (nodes, result), words = refine(prepared, problem, settings.options, solution)
+        return replace(self, prepared=prepared), Solution(
+            nodes, replace(result, scope=scope + words)
+        )
 
     def solve_sizes(self, problem: Problem, options: SearchOptions) -> Sequence[Solution | NoTree]:
         """For 1, 2, ... leaves."""
@@ -127,7 +151,9 @@ def conclude(
     tree = build_tree(prepared.schema, splits, nodes.children, outcome, outcome.weights)
     bits = prepared.bits
     n_tests = bits.n_cuts if isinstance(bits, Ranks) else bits.n_tests
-    scope = describe_scope(problem, n_tests, isinstance(bits, Ranks), prepared.words)
+    scope = solution.result.scope or describe_scope(
+        problem, n_tests, isinstance(bits, Ranks), prepared.words
+    )
     return tree, replace(solution.result, scope=scope, seconds=Budget(options).seconds())
 
 
