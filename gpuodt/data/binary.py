@@ -18,6 +18,8 @@ def pack_binary(matrix: Any) -> NDArray[np.uint8] | None:
     n_rows, n_columns = matrix.shape
     dense = isinstance(matrix, np.ndarray)
     rows = matrix if dense else matrix.tocsr()
+    if dense and not {0, 1}.issuperset(matrix[0, :16].tolist()):  # most tables show it at once
+        return None
     step = max(1, _CHUNK_CELLS // n_columns)
     # Whole words, so that `pack` need not copy.
     packed = np.zeros((n_rows, -(-n_columns // 64) * 8), np.uint8)

@@ -26,7 +26,7 @@ def learn(
     if series.levels is None:
         is_copied = len(series.values) < _LONGEST_COPY
         values = np.ascontiguousarray(series.values) if is_copied else series.values
-        has_missing = values.dtype.kind not in "biu" and bool(is_missing(values).any())
+        has_missing = values.dtype.kind not in "biu" and bool(np.count_nonzero(is_missing(values)))
         column = Column(name, series.kind, (), has_missing, series.utc, spelling=series.spelling)
         return column, values
 

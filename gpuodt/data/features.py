@@ -122,15 +122,18 @@ class Feature:
     def question(self, test: Test) -> Question:
         if test.position < 0:
             return Question(test, self.column.kind)
-        low, high = self.distinct[test.position : test.position + 2]
+        low, high = self.distinct[test.position], self.distinct[test.position + 1]
         return Question(test, self.column.kind, low, high, self._is_whole)
 
     @cached_property
     def _is_whole(self) -> bool:
         if self.distinct.dtype.kind == "O":
             return all(isinstance(value, int) for value in self.distinct)
-        parts = (self.distinct[:64], self.distinct)
-        return self.distinct.dtype.kind != "f" or all((p == np.floor(p)).all() for p in parts)
+        if self.distinct.dtype.kind != "f":
+            return True
+        if 0 < self.distinct.item(0) % 1 < 1:  # so most columns need no pass
+            return False
+        return bool((self.distinct == np.floor(self.distinct)).all())
 
     def either_way(self, test: Test) -> list[Test]:
         """The test with each answer for missing values, if there are any."""
@@ -148,21 +151,22 @@ def _distinct(values: NDArray[Any]) -> NDArray[Any]:
         low = int(values.min())
         if int(values.max()) - low < min(len(values), _CHUNK_ROWS):
             return (np.bincount(values - np.int64(low)).nonzero()[0] + low).astype(values.dtype)
-    values = np.sort(values)
-    first = np.ones(len(values), np.bool_)
-    first[1:] = values[1:] != values[:-1]
-    return values if first.all() else values[first]
+    values = values.copy()
+    values.sort()
+    rises = values[1:] != values[:-1]
+    is_unique = np.count_nonzero(rises) == len(rises)
+    return values if is_unique else values[np.concatenate(([True], rises))]
 
 
 def informative(features: list[Feature]) -> list[Feature]:
     """Drop constant columns, and those that repeat an earlier one, which alone gets their tests."""
     alike: dict[tuple[Any, ...], list[Feature]] = {}
     kept = []
-    for feature in (each for each in features if not each.is_constant):
+    for feature in [each for each in features if not each.is_constant]:
         values = feature.values
         sample = values[:: len(values) // 256 + 1]
         earlier = alike.setdefault((feature.ordered, feature.n_values, sample.tobytes()), [])
-        if not any(_equal(values, other.values) for other in earlier):
+        if not earlier or not any(_equal(values, other.values) for other in earlier):
             earlier.append(feature)
             kept.append(feature)
     return kept

@@ -6,6 +6,7 @@ A tree that splits on an identifier learns how the table was sorted, and nothing
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class IdentifierWarning(UserWarning):
 
 
 def is_named_as_identifier(name: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(_words(name)))
+    return _read_name(name)[0]
 
 
 def identifies(series: Series, name: str, is_first: bool) -> str | None:
@@ -47,27 +48,27 @@ def identifies(series: Series, name: str, is_first: bool) -> str | None:
 
 
 def _of_numbers(series: Series, name: str, is_first: bool) -> str | None:
-    values, words = series.values, _words(name)
+    values, (named, is_serial, is_quantity) = series.values, _read_name(name)
     if len(values) < _ROWS_IF_NAMED:
         return None
-    named = _IDENTIFIER.fullmatch(words)
-    if named or _SERIAL.fullmatch(words):
+    if named or is_serial:
         known = values[values == values]
         with np.errstate(invalid="ignore"):
             if (known % 1 != 0).any():
                 return None
         least = _ROWS_IF_NAMED if named else _ROWS_OF_NUMBERS
         return _nearly_unique(len(np.unique(known)), len(known), least)
-    if len(values) < _ROWS_OF_NUMBERS or _QUANTITY.fullmatch(words):
+    if len(values) < _ROWS_OF_NUMBERS or is_quantity:
         return None
     # Row numbers that were shuffled with their rows are told from ranks only by coming first.
-    if is_first and float(values.max()) - float(values.min()) == len(values) - 1:
+    span = float(values[values.argmax()]) - float(values[values.argmin()]) if is_first else 0
+    if span == len(values) - 1:
         values = np.sort(values)
     start = float(values[0])
     if float(values[-1]) - start != len(values) - 1 or not (np.diff(values) == 1).all():
         return None
-    is_serial = start in (0, 1) or (start >= 1000 and start % 1 == 0 and not 1500 < start < 2100)
-    return "it numbers the rows" if is_serial else None
+    counts = start in (0, 1) or (start >= 1000 and start % 1 == 0 and not 1500 < start < 2100)
+    return "it numbers the rows" if counts else None
 
 
 def _nearly_unique(n_values: int, n_rows: int, least: int) -> str | None:
@@ -76,5 +77,8 @@ def _nearly_unique(n_values: int, n_rows: int, least: int) -> str | None:
     return f"it has {n_values:,} different values in {n_rows:,} rows"
 
 
-def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+@lru_cache(maxsize=1024)
+def _read_name(name: str) -> tuple[bool, ...]:
+    """Whether it is that of an identifier, of a serial number, and of a quantity."""
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    return tuple(bool(kind.fullmatch(words)) for kind in (_IDENTIFIER, _SERIAL, _QUANTITY))

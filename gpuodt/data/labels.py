@@ -35,7 +35,7 @@ def read_labels(y: Any, n_rows: int) -> Labels:
         _refuse_missing(y != y)
     if y.dtype.kind == "f":
         _refuse_measurements(y)
-    if y.dtype.kind in "biuf" and y.min() >= 0 and y.max() < MAX_CLASSES:
+    if y.dtype.kind in "biuf" and y[y.argmin()] >= 0 and y[y.argmax()] < MAX_CLASSES:
         small = y.astype(np.uint8)
         used = np.zeros(MAX_CLASSES, np.bool_)
         used[small] = True

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpuodt.data.features import Feature, Test
 from gpuodt.data.schema import Condition, is_missing
 
 MAX_CUTS = 2**30 - 2  # a literal is 32 bits wide
+_BLOCK_CELLS = 1 << 14
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,7 @@ class Ranks(Bitsets):
         A hash collision can only cut a group in two.
         """
         keys = np.zeros(self.n_rows, np.int64)
-        if np.diff(self.first_cut).max(initial=0) + 1 == self.n_rows:
+        if self.n_rows - 1 in (self.first_cut[1:] - self.first_cut[:-1]).tolist():
             return keys[:0], keys[:0]
         for ranks in self.ranks:
             keys += ranks
@@ -115,7 +117,7 @@ class Questions:
     """What each cut asks, by its number from 0. Of an ordered column it keeps each value once."""
 
     def __init__(self, axes: list[Axis], first_cut: NDArray[np.int32]) -> None:
-        self._first_cut = first_cut
+        self._first_cut: list[int] = first_cut.tolist()
         self._axes = [Axis(_without_rows(feature), test) for feature, test in axes]
 
     def features(self, ranks: Ranks) -> list[Feature]:
@@ -135,7 +137,7 @@ class Questions:
 
     def number(self, test: Test) -> int:
         """The inverse of `test`."""
-        for first, (feature, own) in zip(self._first_cut.tolist(), self._axes, strict=False):
+        for first, (feature, own) in zip(self._first_cut, self._axes, strict=False):
             if own == (test._replace(position=-1) if feature.ordered else test):
                 return first - 1 + (test.position + test.missing) * feature.ordered
         raise ValueError(f"No axis has {test}.")
@@ -148,14 +150,14 @@ class Questions:
 
     def _find(self, number: int) -> tuple[Feature, Test, bool]:
         """The cut's column and test, and whether the cut gives the opposite answers."""
-        at = int(self._first_cut.searchsorted(number + 1, "right")) - 1
+        at = bisect(self._first_cut, number + 1) - 1
         feature, test = self._axes[at]
         if not feature.ordered:
             return feature, test, False
-        position = number + 1 - int(self._first_cut[at]) - test.missing
+        position = number + 1 - self._first_cut[at] - test.missing
         if position == feature.n_values - 1:
             return feature, Test(feature.number, missing=True), True
-        return feature, test._replace(position=position), False
+        return feature, Test(feature.number, position, (), test.missing), False
 
 
 def _without_rows(feature: Feature) -> Feature:
@@ -183,7 +185,7 @@ def axes_of(features: list[Feature], of_categories: list[Test]) -> list[Axis]:
 
 def rank(axes: list[Axis], n_rows: int, labels: NDArray[np.uint8] | None, n_classes: int) -> Ranks:
     check_size(n_rows, 0, n_classes)
-    first_cut = np.cumsum([1, *(axis.n_cuts for axis in axes)])
+    first_cut: Any = list(accumulate([axis.n_cuts for axis in axes], initial=1))
     if first_cut[-1] > MAX_CUTS:
         raise ValueError(
             f"max_thresholds=None makes {first_cut[-1] - 1:,} cuts; the limit is {MAX_CUTS:,}. "
@@ -198,9 +200,12 @@ def rank(axes: list[Axis], n_rows: int, labels: NDArray[np.uint8] | None, n_clas
             steps[0] = first_cut[at]
             ranks[at, rows] = steps.cumsum(dtype=np.int32)
 
-    by_column = groupby(range(len(axes)), lambda at: axes[at].feature.number)
-    threads.each(fill, [list(own) for _, own in by_column], n_rows)
-    first_cut, words = first_cut.astype(np.int32), -(-n_rows // 64)
+    first_cut, words = np.array(first_cut, np.int32), -(-n_rows // 64)
+    if (values := _as_block(axes, n_rows)) is not None:
+        _rank_block(values, first_cut, ranks, order)
+    else:
+        by_column = groupby(range(len(axes)), lambda at: axes[at].feature.number)
+        threads.each(fill, [list(own) for _, own in by_column], n_rows)
     columns: Any = _Columns(ranks, first_cut, (first_cut[-1] + 1, words))
     return Ranks(
         columns,
@@ -216,6 +221,27 @@ def rank(axes: list[Axis], n_rows: int, labels: NDArray[np.uint8] | None, n_clas
         first_cut=first_cut,
         labels=labels,
     )
+
+
+def _as_block(axes: list[Axis], n_rows: int) -> NDArray[Any] | None:
+    """[axes, rows], for a table so small that a call for each column takes longer than its work."""
+    features = [feature for feature, _ in axes]
+    if n_rows * len(axes) > _BLOCK_CELLS or len({each.values.dtype for each in features}) != 1:
+        return None
+    is_plain = all(
+        each.column.kind == "number" and not each.column.has_missing for each in features
+    )
+    return np.array([each.values for each in features]) if is_plain else None
+
+
+def _rank_block(values: NDArray[Any], first_cut: Any, ranks: Any, order: Any) -> None:
+    rows = values.argsort(axis=1)
+    cells = rows + np.arange(0, values.size, values.shape[1])[:, None]
+    values, steps = values.take(cells), np.zeros(values.shape, np.int32)
+    steps[:, 1:] = values[:, 1:] != values[:, :-1]
+    order[:] = 2 * rows + steps
+    steps[:, 0] = first_cut[:-1]
+    ranks.reshape(-1)[cells] = steps.cumsum(axis=1, dtype=np.int32)
 
 
 def _sorted_rows(axes: list[Axis]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.bool_]]]:

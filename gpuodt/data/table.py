@@ -102,12 +102,14 @@ def on_host(array: Any) -> Any:
 def is_pandas(value: Any, *classes: str) -> bool:
     """Whether `value` is of one of these pandas classes, without importing pandas to find out."""
     pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, c) for c in classes))
+    if pandas is None or type(value) is np.ndarray:
+        return False
+    return isinstance(value, tuple([getattr(pandas, name) for name in classes]))
 
 
 def is_sparse(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
-    return sparse is not None and sparse.issparse(value)
+    return sparse is not None and type(value) is not np.ndarray and sparse.issparse(value)
 
 
 def as_array(values: Any, what: str) -> NDArray[Any]:
@@ -165,7 +167,11 @@ def _wrap(X: Any) -> Table:
 def _wrap_pandas(X: Any) -> Table:
     named = any(isinstance(name, str) for name in X.columns)
     names = tuple(str(name) for name in X.columns) if named else None
-    return Table(X.shape, names, lambda j, name: from_pandas(X.iloc[:, j], name))
+    # By label, a column is found several times faster than by position.
+    by_label = named and X.columns.is_unique and all(type(name) is str for name in X.columns)
+    return Table(
+        X.shape, names, lambda j, name: from_pandas(X[name] if by_label else X.iloc[:, j], name)
+    )
 
 
 def numeric_matrix(X: Any, table: Table) -> Any:

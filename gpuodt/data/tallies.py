@@ -60,12 +60,12 @@ class Tallies:
         self.weights, self.repeats = weighing
         self.labels, self.n_rows = guide.classes, n_rows
         self.counts_rows = self.weights is not None and min_leaf > 1
-        self.size = self.size_of(np.arange(n_rows))
+        self.size = n_rows if self.weights is None else self.size_of(np.arange(n_rows))
         weight = n_rows if self.weights is None else int(self.weights.sum())
         self.lightest = 1 if self.repeats or self.weights is None else int(self.weights.min())
         self.row_gain = weight / self.size  # about what one row can add to a split's gain
         if self.labels is not None:
-            self.n_outputs = int(self.labels.max()) + 1
+            self.n_outputs = int(self.labels[self.labels.argmax()]) + 1
             return
         self._values = _from_zero(np.zeros((n_rows, 1)) if guide.values is None else guide.values)
         if self.repeats:

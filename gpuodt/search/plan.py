@@ -81,11 +81,11 @@ def walk(
 def as_arrays(places: Places) -> tuple[list[Itemset], NDArray[np.intp], NDArray[np.intp]]:
     """Each node's itemset, code and [answer] children, in the order of a finished tree's nodes."""
     found = dict(walk(places))
-    number = {itemset: at for at, itemset in enumerate(found)}
-    children = [
-        [number[side] for side in both_sides(itemset, code)] if code > 0 else [-1, -1]
-        for itemset, code in found.items()
-    ]
+    number = dict(zip(found, range(len(found)), strict=True))
+    children = [[-1, -1] for _ in found]
+    for at, itemset in enumerate(found):
+        if itemset:
+            children[number[itemset[:-1]]][itemset[-1] % 2] = at
     return list(found), np.array(list(found.values())), np.array(children)
 
 

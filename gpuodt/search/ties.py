@@ -122,7 +122,7 @@ def drop_idle_splits(space: Space, tree: plan.Places, poll: Callable[[], None]) 
 def count_rows(space: Space, tree: plan.Places) -> tuple[Nodes, int]:
     """The finished tree and its errors, counted afresh from the data."""
     itemsets, codes, children = plan.as_arrays(space.place_cuts(tree))
-    leaves = np.flatnonzero(codes < 0)
+    leaves = (codes < 0).nonzero()[0]
     totals = space.backend.totals(as_array([itemsets[at] for at in leaves.tolist()]))
     counts = np.zeros((len(codes), space.loss.channels), np.int64)
     counts[leaves] = totals

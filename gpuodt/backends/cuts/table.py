@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,16 +49,17 @@ class Table:
         self.loss: Errors | Sums = loss
         self.floors = self._floors()
         # The rows before each axis's last cut; on the first axis, all rows.
-        self.ends = np.array([n_rows - 1 - (rows[::-1] & 1).argmax() for rows in data.order])
-        self.ends[0] = n_rows
+        self.ends = np.array([n_rows, *map(_last_cut, data.order[1:])])
+        self._first_cut: list[int] = data.first_cut.tolist()
 
     def members(self, itemset: Iterable[int]) -> NDArray[np.bool_]:
-        data = self.data
-        inside = np.ones(data.n_rows, np.bool_)
-        for cut, answer in (divmod(literal, 2) for literal in itemset if literal > 1):
-            ranks = data.ranks[data.axis_of(cut)]
-            inside &= ranks <= cut if answer else ranks > cut
-        return inside
+        inside = None
+        for literal in itemset:
+            if cut := literal >> 1:
+                ranks = self._ranks_along(cut)
+                side = ranks <= cut if literal & 1 else ranks > cut
+                inside = side if inside is None else np.logical_and(inside, side, side)
+        return np.ones(self.data.n_rows, np.bool_) if inside is None else inside
 
     def rows(self, itemset: Iterable[int]) -> NDArray[np.intp]:
         return self.members(itemset).nonzero()[0]
@@ -82,6 +84,8 @@ class Table:
         return [slice(at, at + step) for at in range(0, n_axes, step)]
 
     def errors(self, rows: NDArray[np.intp]) -> int:
+        if self.labels is not None and self.worst_costs is None:
+            return len(rows) - max(np.bincount(self.labels.take(rows)).tolist(), default=0)
         sums = self.inputs.take(rows, axis=1).sum(axis=1, keepdims=True)
         return int(self.base.take(rows).sum() - self.leaf.scores(sums)[0])
 
@@ -144,10 +148,15 @@ class Table:
 
     def centre(self, rows: NDArray[np.intp], cut: int) -> tuple[int, NDArray[np.bool_]]:
         """The middle one of the cuts that part some rows as this one does, and their answers."""
-        ranks = self.data.ranks[self.data.axis_of(cut)].take(rows)
+        ranks = self._ranks_along(cut).take(rows)
         yes = ranks <= cut
         low, high = ranks.compress(yes), ranks.compress(~yes)
-        return (int(low.max()) + int(high.min()) - 1) // 2 if len(low) and len(high) else cut, yes
+        if len(low) and len(high):
+            cut = (low.item(low.argmax()) + high.item(high.argmin()) - 1) // 2
+        return cut, yes
+
+    def _ranks_along(self, cut: int) -> NDArray[np.int32]:
+        return self.data.ranks[bisect(self._first_cut, cut) - 1]
 
     def _floors(self) -> Reals | None:
         """Rows of equal ranks share a leaf. The first of them carries what that must cost."""
@@ -161,3 +170,8 @@ class Table:
         floors = np.zeros(self.data.n_rows)
         floors[rows[np.diff(groups, prepend=-1) > 0]] = lost.clip(min=0)
         return floors
+
+
+def _last_cut(order: NDArray[np.int32]) -> int:
+    """The rows before it."""
+    return len(order) - 1 - (0 if order.item(-1) & 1 else int((order[::-1] & 1).argmax()))

@@ -70,20 +70,24 @@ class ThresholdBatch(Batch):
 
     def _job(self, first: int, last: int) -> CutSweep:
         n_ways, prices = len(self._ways), self._prices
-        itemsets = np.tile(self._itemsets, (n_ways, 1))
-        min_leaf, lower, cost = np.tile([self._min_leaf, self._lower, self._cost], n_ways)
+        parts = self._itemsets, self._min_leaf, self._lower, self._cost
+        itemsets, min_leaf, lower, cost = [np.concatenate([part] * n_ways) for part in parts]
         unsplit = np.array(self._ways, np.int64).repeat(len(self._cut))
         limits = first, last, prices.error, prices.split, self._ties
         return CutSweep(itemsets, min_leaf, unsplit, lower, cost, *limits)
 
     def _read(self, job: CutSweep, result: Roots, cache: Cache) -> list[Answer]:
-        costs, cuts, leaves = (part.reshape(len(self._ways), -1) for part in result)
-        for way, cost, cut in zip(self._ways, costs, cuts, strict=True):
+        n_blocks = len(self._cut)
+        for first, way in zip(range(0, len(result.cut), n_blocks), self._ways, strict=True):
+            cost, cut = result.cost[first : first + n_blocks], result.cut[first : first + n_blocks]
             better = cost < self._cost
             self._cut[better], self._way[better] = cut[better], way
             self._cost = np.minimum(cost, self._cost)
         lower = self._cost if job.last == self.n_roots else self._lower
-        found = (part.tolist() for part in (lower, self._cost, self._cut, self._way, leaves[0]))
+        found = [
+            part.tolist()
+            for part in (lower, self._cost, self._cut, self._way, result.leaf[:n_blocks])
+        ]
         answers = []
         for request, at_least, upper, root, way, leaf in zip(self.requests, *found, strict=True):
             tree = (upper, plan.split(root, *_SIDES[way])) if root else (leaf, plan.LEAF)
