@@ -41,9 +41,14 @@ def test_examples_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
 def test_the_tutorial(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
-    exec("\n".join(blocks("tutorial.md", "python")), {})
+    exec("\n".join(blocks("tutorial.md", "python")), names := {})
     pyplot.close("all")
     assert capsys.readouterr().out.split() == "".join(blocks("tutorial.md", "text")).split()
+    pytest.importorskip("duckdb")
+    names["X"].assign(defaulted=names["y"])[:400].to_csv("loans.csv", index=False)
+    fit, show = (shlex.split(line)[1:] for line in blocks("tutorial.md", "console")[0].splitlines())
+    assert "Monotone:" in CliRunner().invoke(app, [*fit, "--depth", "1"]).stdout
+    assert CliRunner().invoke(app, show).stdout.startswith("CASE")
 
 
 def test_shell_examples(tmp_path, monkeypatch):
