@@ -5,12 +5,14 @@
 
 constexpr int NO_POSITION = 0xffff;  // for the last bin, where no literal holds
 
-// One thread for each row and four axes (y). A signed weight is negative for class 0.
-KERNEL(256) histogram_bin(Data data, const int* literals, int is_signed, Binned binned) {
+// One thread for each row and four axes (y). `members` has the stored row behind each. A signed
+// weight is negative for class 0, and statistics go by stored row unless they go by class.
+KERNEL(256) histogram_bin(Data data, const int* members, const int* literals, int is_signed,
+                          int is_by_class, Binned binned) {
   const int row = thread_id();
   if (row >= 64 * binned.words) return;
   const bool is_row = row < binned.rows;
-  const int stored = is_row ? binned.members[row] : 0, word = stored / 64;
+  const int stored = is_row ? members[row] : 0, word = stored / 64;
   u64 four = 0;
 #pragma unroll 1
   for (int k = 0; k < 4; ++k) {
@@ -34,6 +36,7 @@ KERNEL(256) histogram_bin(Data data, const int* literals, int is_signed, Binned 
   const auto start = [&](int segment) { return data.segment_start[segment]; };
   const int segment = last_at_most(word, 0, data.segments, start);
   const int sign = is_signed && data.segment_class[segment] == 0 ? -1 : 1;
+  binned.sources[row] = is_by_class ? data.segment_class[segment] : stored;
   binned.weights[row] = sign * data.segment_weight[segment];
 }
 

@@ -11,7 +11,7 @@ struct Binned {
   const int* starts;     // [axes + 1]
   const int* is_nested;  // [axes]
   const int* spans;      // [channels][2]: the rows that add to each, since classes lie together
-  const int* members;    // [rows]: the stored row behind each
+  int* sources;          // [rows]: which statistics it has, if there are any
   int* weights;          // [rows]
   u64* positions;        // [rows][quads]: in 16 bits an axis, that of the first literal to hold
   u64* masks;            // [width + axes][words]: the rows of each bin

@@ -5,7 +5,8 @@
 
 KERNEL(256, 3) histogram_count_8(Binned binned, Boxes tables, const int* tiles, Statistics inputs) {
   count_line<i64>(binned, tables, tiles, [&](int row, int channel) {
-    return __ldg(inputs.values + (i64)binned.members[row] * inputs.stride + inputs.first + channel);
+    const i64* own = inputs.values + (i64)__ldg(binned.sources + row) * inputs.stride;
+    return __ldg(binned.weights + row) * __ldg(own + inputs.first + channel);
   });
 }
 

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.cuda.lane import MAX_GRID_YZ, ceil_div
+from gpuodt.backends.cuda.plan import Planner, SumsPlanner
 from gpuodt.backends.cuda.resident import Resident
 from gpuodt.backends.cuda.seam import Card
+from gpuodt.backends.cuda.shares import SharesResident
 from gpuodt.backends.cuda.signatures import LEAF_NAMES
 from gpuodt.backends.histograms import SLOTS, Grid, Rates
 from gpuodt.data.bitsets import Bitsets
-from gpuodt.objectives.sums import ROWS, Sums
+from gpuodt.objectives.sums import Sums
 
 _QUEUES_BYTES = 8 * 64 * 4  # eight warps, each with QUEUE_ROWS
 _SLICE_ROWS = 1 << 20  # one block may get them all, so this bounds a launch's time
@@ -54,14 +56,16 @@ class Form:
     """The types and sizes that a grid is counted in, on one device."""
 
     def __init__(self, resident: Resident, data: Bitsets, sums: Sums | None, grid: Grid) -> None:
+        # A loss of class counts has its rows on the device by class, and statistics for each class.
+        self.counted = sums.counted if sums and isinstance(resident, SharesResident) else None
+        data, card = self.counted.data if self.counted else data, resident.device.card
         self.resident, self.data, self.sums, self.grid = resident, data, sums, grid
-        card = resident.device.card
-        self.kind = "signed" if data.n_classes <= 2 and grid.min_leaf == 1 else "classes"
-        self.channels, self.sum_bytes = 1 if self.kind == "signed" else data.n_classes, 4
+        planner = Planner(data, grid.min_leaf, card, None, resident.tuning)
+        self.kind = "signed" if planner.signed else "classes"
         if sums:
-            self.first_channel = ROWS if grid.min_leaf > 1 else sums.first_input
-            self.kind, self.sum_bytes = LEAF_NAMES[sums.leaf.kind], 8
-            self.channels = sums.channels - self.first_channel
+            planner = SumsPlanner(data, sums, grid.min_leaf, card, resident.tuning)
+            self.kind, self.first_channel = LEAF_NAMES[sums.leaf.kind], planner.first_channel
+        self.channels, self.sum_bytes = planner.channels, 8 if sums else 4
         self.n_axes, self.quads = len(grid.is_nested), ceil_div(len(grid.is_nested), 4)
         self.answer_bytes = prod(grid.shape) * self.sum_bytes
         self._tests = np.diff(grid.starts)
@@ -71,7 +75,7 @@ class Form:
         # A row adds to one channel of counts, and to every channel of sums.
         self._adds = self._rows * (self.channels if sums else 1)
         # A thread selects about as fast as in a sweep of bitsets, and half as fast by class.
-        self.warp_seconds = 32 * resident.planner.row_seconds(grid.width, 0)
+        self.warp_seconds = 32 * planner.row_seconds(grid.width, 0)
         self.warp_seconds *= 1 + (self.kind == "classes")
 
         room = _block_bytes(card) - _QUEUES_BYTES
@@ -87,7 +91,7 @@ class Form:
     @property
     def binned_bytes(self) -> int:
         masks = 8 * ceil_div(self._rows, 64) * (self.grid.width + self.n_axes)
-        return masks + 8 * self._rows * (self.quads + 1) + 12 * self.data.n_words
+        return masks + self._rows * (8 * self.quads + 12) + 12 * self.data.n_words
 
     @property
     def least_bytes(self) -> int:

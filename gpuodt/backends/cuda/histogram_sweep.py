@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from gpuodt.backends.cuda.histogram_plan import Batches, Form
 from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
 from gpuodt.backends.cuda.plan import pieces
-from gpuodt.backends.cuda.signatures import Answers, Binned, Boxes, Leaf
+from gpuodt.backends.cuda.signatures import Answers, Binned, Boxes, Leaf, Statistics
 from gpuodt.backends.cuda.sums import SumsResident
 from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop
+from gpuodt.objectives import leaves
 
 
 class _Need(NamedTuple):
@@ -24,17 +25,9 @@ class BinnedGrid:
     """Once it is made, several threads may sweep it at once."""
 
     def __init__(self, form: Form) -> None:
-        self._form, resident, sums = form, form.resident, form.sums
-        self._illegal = np.int64(ILLEGAL_TICKS) if sums else np.int32(ILLEGAL)
-        # What the kernels for sums take besides.
-        self._inputs: list[Any] = []
-        self._leaf: list[Any] = []
-        if sums:
-            assert isinstance(resident, SumsResident)
-            first = form.first_channel
-            self._inputs = [resident.statistics._replace(first=first, size=form.channels)]
-            self._leaf = [Leaf(resident.leaf.unit, sums.first_input - first)]
-        resident.run(lambda _: _Need(form.binned_bytes), self._bin, urgent=False)
+        self._form = form
+        self._illegal = np.int64(ILLEGAL_TICKS) if form.sums else np.int32(ILLEGAL)
+        form.resident.run(lambda _: _Need(form.binned_bytes), self._bin, urgent=False)
 
     def sweep(self, patterns: NDArray[np.int32], stop: Stop) -> NDArray[Any]:
         best = np.empty(self._form.grid.shape, self._illegal.dtype)
@@ -53,6 +46,7 @@ class BinnedGrid:
             edges = before[data.segment_start[data.segment_class.searchsorted(classes)]]
         lists = grid.starts, grid.is_nested, edges, grid.literals, form.tiles, grid.offsets
         *layout, literals, self._tiles, self._offsets = lane.upload_all(*map(np.array, lists))
+        self._inputs, self._leaf = self._for_sums(lane)
         self._binned = binned = Binned(
             *layout,
             lane.allocate(4 * n_rows),
@@ -65,12 +59,28 @@ class BinnedGrid:
             n_rows,
             words,
         )
-        ranked = form.resident.data, lane.upload(cover, np.uint64), lane.upload(before)
-        lane.launch(
-            "list_rows", (blocks("list_rows", len(cover)), 1, 1), *ranked, 0, binned.members
-        )
+        on_device, members = form.resident.data, lane.allocate(4 * n_rows)
+        ranked = on_device, lane.upload(cover, np.uint64), lane.upload(before)
+        lane.launch("list_rows", (blocks("list_rows", len(cover)), 1, 1), *ranked, 0, members)
         size = blocks("histogram_bin", 64 * words), form.quads, 1
-        lane.launch("histogram_bin", size, ranked[0], literals, form.kind == "signed", binned)
+        is_signed, is_by_class = form.kind == "signed", form.counted is not None
+        lane.launch(
+            "histogram_bin", size, on_device, members, literals, is_signed, is_by_class, binned
+        )
+
+    def _for_sums(self, lane: Lane) -> tuple[list[Any], list[Any]]:
+        """What the kernels for sums take besides: to count, and to select."""
+        form, sums = self._form, self._form.sums
+        if not sums:
+            return [], []
+        if form.counted:
+            values = lane.upload(form.counted.statistics, np.int64)
+        else:
+            assert isinstance(form.resident, SumsResident)
+            values = form.resident.statistics.values
+        assert isinstance(sums.leaf, leaves.Leaf)
+        inputs = Statistics(values, sums.channels, form.first_channel, form.channels)
+        return [inputs], [Leaf(sums.leaf.unit, sums.first_input - form.first_channel)]
 
     def _sweep(self, best: NDArray[Any], stop: Stop, batches: Batches, lane: Lane) -> None:
         form, grid, binned = self._form, self._form.grid, self._binned

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuodt.backends.cuda import CudaBackend, histograms
+from gpuodt.backends.cuda import CudaBackend, CudaShares, histograms
 from gpuodt.backends.cuda.histogram_plan import Form
 from gpuodt.backends.cuda.histograms import CudaHistograms
 from gpuodt.backends.cuda.plan import Tuning
@@ -17,16 +17,18 @@ from gpuodt.backends.histograms import MAX_AXIS, Grid, HistogramSweep
 from gpuodt.backends.numpy.histograms import NumpyHistograms
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
 from gpuodt.data.nesting import find_axes
+from gpuodt.objectives.impurity import IMPURITIES
 from tests.emulator import cuda_for_tests, emulated
 from tests.emulator.histogram_cases import HISTOGRAM_CASES, check_histogram_case
+from tests.support.objectives import packed
 from tests.support.problems import bitsets
 
 
-def cuts_of(n_rows, n_axes, n_tests, depth):
+def cuts_of(n_rows, n_axes, n_tests, depth, pack=bitsets):
     """Bitsets of evenly cut columns, and the sweep of their whole grid."""
     rng = np.random.default_rng(0)
     bins = rng.integers(n_tests + 1, size=(n_rows, n_axes, 1))
-    data = bitsets((bins <= np.arange(n_tests)).reshape(n_rows, -1), rng.integers(2, size=n_rows))
+    data = pack((bins <= np.arange(n_tests)).reshape(n_rows, -1), rng.integers(2, size=n_rows))
     axes = find_axes(data)
     assert [len(axis.literals) for axis in axes] == [n_tests] * n_axes
     literals = (1, *(literal for axis in axes for literal in axis.literals))
@@ -42,14 +44,14 @@ def sweeper_of(data=DATA, devices=None, **tuning):
     return CudaHistograms(CudaBackend(data, 1, devices, Tuning(**tuning)), data, None)
 
 
-def check_sweep(sweeper, data=DATA, job=JOB):
+def check_sweep(sweeper, data=DATA, job=JOB, sums=None):
     grid = job.grid
     tuples = list(combinations(range(1, grid.width), 2 if grid.depth == 4 else 1))
     numbers = sum(
         grid.offsets[at][[each[at] for each in tuples]] for at in range(-len(tuples[0]), 0)
     )
     cells = np.s_[numbers, ..., :: 1 if grid.depth == 4 else -2]
-    expected = NumpyHistograms(data, None).sweep(job, Stop())
+    expected = NumpyHistograms(data, sums).sweep(job, Stop())
     assert_array_equal(sweeper.sweep(job, Stop())[cells], expected[cells], strict=True)
 
 
@@ -63,6 +65,18 @@ def gpu():
 def test_variant_equals_the_definition(name):
     with cuda_for_tests():
         check_histogram_case(name)
+
+
+@pytest.mark.parametrize("min_leaf", [1, 40])
+@pytest.mark.parametrize("kind", IMPURITIES)
+def test_a_loss_whose_rows_are_on_the_device_by_class(gpu, kind, min_leaf):
+    labels = np.random.default_rng(1).integers(3, size=4000).astype(np.uint8)
+    objective = IMPURITIES[kind](labels, 3, np.array([0.3, 1, 1.7])[labels])
+    data, job = cuts_of(len(labels), 3, 3, 4, lambda X, _: packed(X, objective))
+    sums = objective.loss(data, min_leaf)
+    assert sums.counted.data.segment_weight.max() > 1
+    job = job._replace(grid=replace(job.grid, min_leaf=min_leaf))
+    check_sweep(CudaHistograms(CudaShares(sums, 1), data, sums), data, job, sums)
 
 
 def test_the_longest_axes_on_the_smallest_card():
