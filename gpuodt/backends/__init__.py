@@ -10,9 +10,12 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.backends.auto.children import HandoverChildren
+from gpuodt.backends.auto.handover import CardUse, Handover
+from gpuodt.backends.auto.histograms import HandoverHistograms
+from gpuodt.backends.auto.warming import Devices, WarmUp, warn_once
 from gpuodt.backends.cuts.moves import BestMoves, best_moves
 from gpuodt.backends.cuts.table import Table
-from gpuodt.backends.handover import CardUse, Handover, HandoverChildren
 from gpuodt.backends.histograms import HistogramSweeper
 from gpuodt.backends.numpy import NumpyBackend, NumpyCuts, NumpySums, RowsBackend
 from gpuodt.backends.numpy.histograms import NumpyHistograms
@@ -25,7 +28,6 @@ from gpuodt.backends.protocol import (
     SearchRules,
     SubtreeSearcher,
 )
-from gpuodt.backends.warming import Devices, WarmUp, warn_once
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.by_rows import ByRows
 from gpuodt.objectives.leaves import IN_PYTHON
@@ -102,13 +104,8 @@ def choose_backend(
 
 def announce(sweeper: object, next_seconds: float, all_seconds: float) -> None:
     """Tell of the next job and of all that lie ahead. For "auto", that is what starts a card."""
-    if isinstance(sweeper, Handover | HandoverChildren):
+    if isinstance(sweeper, Handover | HandoverChildren | HandoverHistograms):
         sweeper.expect(next_seconds, all_seconds)
-
-
-def card_for(backend: AnyBackend, cpu_seconds: float) -> AnyBackend:
-    """The back end whose device is to do a job now, for kernels that are opened beside it."""
-    return backend.backend_for(cpu_seconds) if isinstance(backend, Handover) else backend
 
 
 def open_subtree_search(
@@ -153,7 +150,10 @@ def open_histograms(
     """For counted errors if there are no `sums`. None if Python scores the leaves."""
     if _needs_host(sums):
         return None
-    backend = backend.leader if isinstance(backend, Handover) else backend
+    if isinstance(backend, Handover):
+        open_beside = partial(open_histograms, data=data, sums=sums)
+        on_cpu = open_beside(backend.cpu)
+        return HandoverHistograms(backend, on_cpu, open_beside) if on_cpu else None
     if backend.name == "numpy":
         return NumpyHistograms(data, sums)
     if backend.name == "cuda":

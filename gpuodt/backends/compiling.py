@@ -55,10 +55,6 @@ class Stopwatch:
         finally:
             self.leave(waiter)
 
-    def add(self, seconds: float) -> None:
-        with self._lock:
-            self._seconds += seconds
-
     def after_fork(self) -> None:
         """A child has none of the threads that waited or held the lock."""
         self._lock = threading.RLock()

@@ -16,7 +16,11 @@ from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.cuda.signatures import KERNELS
 from tests.emulator import emulated, to_device
 from tests.emulator.blocks_cases import BLOCKS_CASES, check_blocks_case
-from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
+from tests.emulator.cuts_cases import (
+    CUTS_CASES,
+    REFINEMENT_CHECKS,
+    check_cuts_case,
+)
 from tests.emulator.histogram_cases import HISTOGRAM_CASES, check_histogram_case
 from tests.emulator.lattice_cases import LATTICE_CASES, check_lattice_case
 from tests.emulator.shallow_cases import SHALLOW_CASES, check_shallow_case
@@ -104,6 +108,9 @@ def check_all():
     for name in CUTS_CASES:
         print(name, flush=True)
         check_cuts_case(name, seed=1)
+    for check in REFINEMENT_CHECKS:
+        print(check.__name__, flush=True)
+        check()
     for name in LATTICE_CASES:
         print(name, flush=True)
         check_lattice_case(name)

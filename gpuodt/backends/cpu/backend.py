@@ -29,7 +29,7 @@ from gpuodt.backends.cpu.sweep import (
     sweep,
 )
 from gpuodt.backends.cpu.target import FLAVOUR
-from gpuodt.backends.cpu.threads import Chores, thread_count
+from gpuodt.backends.cpu.threads import Chores
 from gpuodt.backends.lattice import Effort, Fill, Lattice
 from gpuodt.backends.protocol import (
     ILLEGAL,
@@ -42,6 +42,7 @@ from gpuodt.backends.protocol import (
     Trees,
 )
 from gpuodt.data.bitsets import Bitsets
+from gpuodt.data.threads import thread_count
 from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
 

@@ -19,6 +19,8 @@ from gpuodt.backends.lattice import Effort, Fill, Lattice
 from gpuodt.backends.protocol import Blocks, ChildSweeper, Stop, Subtrees, Survey, Sweep, Trees
 from gpuodt.data.bitsets import Bitsets
 
+_LONG_ROWS = 10_000  # a search of more is likely to sweep histograms
+
 
 class CudaBackend:
     """A `BitsetBackend` for counted errors."""
@@ -38,7 +40,7 @@ class CudaBackend:
         residents = [self._settle(each, data, min_leaf, tuning or Tuning()) for each in opened]
         self._residents, self._planner = Replicas(residents), residents[0].planner
         self.streams, self._columns = self._residents.streams, data.n_tests + 2
-        self._stored_share = data.n_stored / data.n_rows
+        self._stored_share, self._is_long = data.n_stored / data.n_rows, data.n_stored > _LONG_ROWS
         self.kernels = "; ".join(map(self.describe, opened))
 
     @property
@@ -91,7 +93,9 @@ class CudaBackend:
         """One of each file."""
         shared = ["make_covers", "gather_rows", "best_trees"]
         if self._counter is not Counter:
+            shared += ["histogram_least"] * self._is_long
             return [*shared, "sum_covers", "select_1_least", "finish_least"]
+        shared += ["histogram_classes"] * self._is_long
         counting = "count_popc", "select_1_signed", "fused_popc_signed", "finish", "best_children"
         return [*shared, *counting]
 

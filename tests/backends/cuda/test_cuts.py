@@ -8,7 +8,11 @@ from gpuodt.backends.cuda import cuts, devices
 from gpuodt.backends.protocol import BackendError, Cancelled, CutSweep, Stop
 from gpuodt.search.node import INFINITE, as_array
 from tests.emulator import cuda_for_tests, emulated
-from tests.emulator.cuts_cases import CUTS_CASES, check_cuts_case
+from tests.emulator.cuts_cases import (
+    CUTS_CASES,
+    REFINEMENT_CHECKS,
+    check_cuts_case,
+)
 from tests.support.cuts import always_rank, ranked_table, table
 
 X, Y = table(np.random.default_rng(5), 60, 3, 3)
@@ -28,6 +32,12 @@ def fit(backend, **parameters):
 def test_segments_and_small_buffers(name):
     with cuda_for_tests():
         check_cuts_case(name, seed=1)
+
+
+@pytest.mark.parametrize("check", REFINEMENT_CHECKS)
+def test_intervals_refined_on_the_device(check):
+    with cuda_for_tests():
+        check()
 
 
 def test_two_devices_share_the_sweeps_and_give_their_memory_back(monkeypatch):

@@ -8,13 +8,18 @@ import numpy as np
 import pytest
 
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, backends
-from gpuodt.backends import compiling, handover, warming
+from gpuodt.backends import compiling
+from gpuodt.backends.auto import handover, warming
 from gpuodt.backends.cpu import CpuBackend
 from gpuodt.backends.cpu.children import CpuChildren
 from gpuodt.backends.cpu.cuts import CpuCuts
+from gpuodt.backends.cpu.histograms.backend import CpuHistograms
+from gpuodt.backends.cuda import backend as cuda_backend
 from gpuodt.backends.cuda import devices
+from gpuodt.backends.cuda.histograms import CudaHistograms
+from gpuodt.backends.histograms import Rates
 from gpuodt.backends.protocol import Stop
-from gpuodt.search.frames.binary import deep
+from gpuodt.search.frames.binary import deep, histograms
 from tests.backends.cuda.test_host import DATA, JOB, check_sweep
 from tests.emulator import emulated
 from tests.support.cuts import always_rank
@@ -205,9 +210,44 @@ def test_the_card_is_the_callers_current_one(driver, slow_cpu):
     assert not driver.gpus[0].has_context
 
 
-def test_other_kernels_and_back_ends_of_a_fit_are_told_in_its_result(driver, monkeypatch):
+def test_a_second_back_end_of_a_fit_is_told_in_its_result(driver, slow_cpu):
     first = auto()
-    second = backends.choose_backend("auto", DATA, 1, 4, 1, None, beside=first)
-    monkeypatch.setattr(CpuBackend, "triple_seconds", lambda *_: 1.0)
-    assert (backends.card_for(second, 1e-5).name, first.name) == ("cpu", "cpu")
-    assert (backends.card_for(second, 100).name, first.name) == ("cuda", "cuda")
+    check_sweep(warm(backends.choose_backend("auto", DATA, 1, 4, 1, None, beside=first)))
+    assert first.name == "cuda"
+
+
+@pytest.mark.parametrize("trouble", ["", "no room", "fault"])
+def test_histograms_change_over_and_back(driver, frames_only, monkeypatch, trouble):
+    monkeypatch.setattr(histograms, "_LEAST_SECONDS", 0)
+    monkeypatch.setattr(histograms, "_LEAST_ROWS", 0)
+    monkeypatch.setattr(histograms.Estimate, "seconds", 0.0)
+    monkeypatch.setattr(CpuHistograms, "rates", lambda *_: Rates(0, 0, 1.0, 0))
+    if trouble == "no room":
+        monkeypatch.setattr(CudaHistograms, "rates", lambda *_: None)
+    gpu = driver.gpus[0]
+
+    def fail(kernel, grid):
+        if trouble and kernel.startswith("histogram"):
+            gpu.fail_after = 0
+
+    gpu.on_launch = fail
+    X, y = RNG.integers(4, size=(200, 3)), LABELS
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found, expected = (
+            OptimalTreeClassifier(3, max_thresholds=3, backend=name).fit(X, y)
+            for name in ("auto", "cpu")
+        )
+    assert (found.export_text(), found.result_.status) == (expected.export_text(), "optimal")
+    assert len(caught) == (trouble == "fault")
+    assert any(kernel.startswith("histogram") for kernel in gpu.launches) == (not trouble)
+    assert (found.result_.backend == "cuda") == (trouble != "no room")
+
+
+@pytest.mark.parametrize("estimator", [OptimalTreeClassifier, OptimalTreeRegressor])
+def test_a_long_table_has_its_histogram_kernels_compiled_too(
+    driver, slow_cpu, monkeypatch, estimator
+):
+    monkeypatch.setattr(cuda_backend, "_LONG_ROWS", 0)
+    estimator(max_depth=2).fit(BITS, LABELS)
+    assert sum(file.startswith("histograms") for file in driver.gpus[0].loaded) == 1

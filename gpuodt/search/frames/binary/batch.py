@@ -15,6 +15,7 @@ from gpuodt.search import plan
 from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, PartialBlock
 from gpuodt.search.cache import Cache, Entry
 from gpuodt.search.frames.binary.blocks import Reader
+from gpuodt.search.frames.binary.tuples import is_of_tuples
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import as_array
 
@@ -68,6 +69,8 @@ class BinaryBatch(Batch):
         return PartialBlock(self.roots_done, self._subtrees)
 
     def restore(self, partial: PartialBlock) -> None:
+        if is_of_tuples(partial):  # of a histogram sweep, for which there is no room this time
+            return
         self.roots_sent = self.roots_done = partial.roots_done
         self._subtrees = Subtrees(*partial.arrays)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,7 +71,7 @@ class ThresholdBatch(Batch):
 
     def _job(self, first: int, last: int) -> CutSweep:
         n_ways, prices = len(self._ways), self._prices
-        parts = self._itemsets, self._min_leaf, self._lower, self._cost
+        parts: list[NDArray[Any]] = [self._itemsets, self._min_leaf, self._lower, self._cost]
         itemsets, min_leaf, lower, cost = [np.concatenate([part] * n_ways) for part in parts]
         unsplit = np.array(self._ways, np.int64).repeat(len(self._cut))
         limits = first, last, prices.error, prices.split, self._ties
