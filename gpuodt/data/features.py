@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data import threads
 from gpuodt.data.schema import DAY_ONE, OTHER, Column, Condition, Kind, is_missing
 from gpuodt.data.thresholds import short_threshold
 
@@ -180,15 +181,27 @@ def pack_answers(features: dict[int, Feature], tests: list[Test], n_rows: int) -
     """Every row's answers, packed as `bitsets.pack` takes them."""
     n_bytes = -(-len(tests) // 64) * 8
     packed = np.empty((n_rows, n_bytes), np.uint8)
-    # A byte per answer. Read as words, eight rows are shifted into place at once.
-    answers = np.zeros((n_bytes * 8, min(_CHUNK_ROWS, -(-n_rows // 8) * 8)), np.bool_)
-    words = answers.view(np.uint64).reshape(n_bytes, 8, answers.shape[1] // 8)
-    for first in range(0, n_rows, _CHUNK_ROWS):
-        rows, size = slice(first, first + _CHUNK_ROWS), min(_CHUNK_ROWS, n_rows - first)
-        for into, test in zip(answers, tests, strict=False):
-            into[:size] = features[test.column].answers(test, rows)
-        merged = words[:, 0].copy()
-        for bit in range(1, 8):
-            merged |= words[:, bit] << np.uint64(bit)
-        packed[rows] = merged.view(np.uint8)[:, :size].T
+
+    def pack(share: int) -> None:
+        # A byte per answer. Read as words, eight rows are shifted into place at once.
+        answers = np.zeros((n_bytes * 8, min(_CHUNK_ROWS, -(-n_rows // 8) * 8)), np.bool_)
+        words = answers.view(np.uint64).reshape(n_bytes, 8, answers.shape[1] // 8)
+        for first in starts[share::n_shares]:
+            rows, size = slice(first, first + _CHUNK_ROWS), min(_CHUNK_ROWS, n_rows - first)
+            own = features if len(starts) == 1 else _chunks(features, tests, rows)
+            for into, test in zip(answers, tests, strict=False):
+                into[:size] = own[test.column].answers(test, slice(None))
+            merged = words[:, 0].copy()
+            for bit in range(1, 8):
+                merged |= words[:, bit] << np.uint64(bit)
+            packed[rows] = merged.view(np.uint8)[:, :size].T
+
+    starts = range(0, n_rows, _CHUNK_ROWS)
+    threads.each(pack, range(n_shares := threads.count(n_rows)), n_rows)
     return packed
+
+
+def _chunks(features: dict[int, Feature], tests: list[Test], rows: slice) -> dict[int, Feature]:
+    """Some rows of the columns that are tested, side by side in memory."""
+    tested = (features[column] for column in {test.column for test in tests})
+    return {f.number: replace(f, values=np.ascontiguousarray(f.values[rows])) for f in tested}

@@ -16,7 +16,6 @@ from gpuodt.data.tallies import Tallies
 
 _MAX_CELLS = 1 << 21  # in one histogram
 _CHUNK = 1 << 16
-_SHARES = 4  # of the rows, each added up in a histogram of its own
 _LOOK_UP_FROM = 1 << 15  # rows
 _PREFIX_BITS = 20
 
@@ -67,18 +66,18 @@ class Histograms:
     def _add_up(self, rows: NDArray[np.intp]) -> NDArray[np.int64]:
         table, width = self.tallies.table, len(self.features)
         step = max(1, _MAX_CELLS // max(width, table.shape[1]))
-        starts = range(0, len(rows), step)
+        starts, n_shares = range(0, len(rows), step), threads.count(len(rows))
 
         def add(share: int) -> NDArray[np.int64]:
             cells = np.zeros((self.start[-1], table.shape[1]), np.int64)
-            for at in starts[share::_SHARES]:
+            for at in starts[share::n_shares]:
                 some = rows[at : at + step]
                 slots = np.add(self._keys.take(some, axis=1).T, self.start[:-1], order="C").ravel()
                 members = np.ones(len(slots), np.int64), slots, np.arange(len(some) + 1) * width
                 cells += csc_array(members, (len(cells), len(some))) @ table.take(some, axis=0)
             return cells
 
-        first, *others = threads.each(add, range(min(len(starts), _SHARES) or 1), len(rows))
+        first, *others = threads.each(add, range(n_shares), len(rows))
         return sum(others, first)
 
     def _by_class(

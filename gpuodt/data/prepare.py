@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data import threads
 from gpuodt.data.binary import binary_condition, binary_schema, pack_binary
 from gpuodt.data.bitsets import Bitsets, check_size, pack, pack_groups
+from gpuodt.data.effort import affords_moves
 from gpuodt.data.encoding import learn
 from gpuodt.data.features import Feature, Question, informative, pack_answers
 from gpuodt.data.guide import Guide, Target
@@ -90,9 +92,12 @@ def read_features(
             f"X is a sparse matrix of {n_rows * n_columns:,} cells, and this method holds it "
             f"densely; the limit is {MAX_SPARSE_CELLS:,}. Select columns first."
         )
-    every = [
-        Feature.of(j, *learn(table.series(j), table.name(j), copies)) for j in range(n_columns)
-    ]
+    series = list(map(table.series, range(n_columns)))
+
+    def encode(j: int) -> Feature:
+        return Feature.of(j, *learn(series[j], table.name(j), copies))
+
+    every = threads.each(encode, range(n_columns), n_rows)
     return Schema(tuple(feature.column for feature in every), table.names is not None), every
 
 
@@ -146,9 +151,14 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
             questions += [feature.question(test) for test in more.tests if test not in tests]
         tests = [question.test for question in questions]
     kinds = restriction and restriction.kinds_of(questions)
-    bits = _pack(target, pack_answers(features, tests, n_rows), len(tests), kinds)
+    answers = pack_answers(features, tests, n_rows)
+    cells = n_rows * sum(1 + feature.column.has_missing for feature in varied)
+    goes_on = has_further_rounds(wanted, words) and affords_moves(cells, wanted.memory_limit)
+    if not (goes_on or coarser):
+        every, varied, features = [], [], {}  # their values are as large as the table
+    bits = _pack(target, answers, len(tests), kinds)
     rungs = tuple(columns_of(rung, tests, features, bits) for rung in coarser)
-    raw = (varied, target) if has_further_rounds(wanted, words) else None
+    raw = (varied, target) if goes_on else None
     return Prepared(schema, _classes(target), bits, words, questions, rungs, raw=raw)
 
 

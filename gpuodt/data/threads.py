@@ -46,11 +46,16 @@ def using(n_jobs: int | None) -> Iterator[None]:
         _n_jobs.reset(token)
 
 
+def count(n_rows: int) -> int:
+    """The threads that `each` uses for so many rows."""
+    return 1 if n_rows < _LONG_ROWS else min(thread_count(_n_jobs.get()), _MOST_THREADS)
+
+
 def each(work: Callable[[Item], Done], items: Iterable[Item], n_rows: int) -> list[Done]:
     """`work` for every item, on threads if the items are columns or parts of so many rows."""
-    if n_rows < _LONG_ROWS or (count := thread_count(_n_jobs.get())) == 1:
+    if (n_threads := count(n_rows)) == 1:
         return list(map(work, items))
-    pool = ThreadPoolExecutor(min(count, _MOST_THREADS), "gpuodt-data")
+    pool = ThreadPoolExecutor(n_threads, "gpuodt-data")
     try:
         return list(pool.map(work, items))
     finally:

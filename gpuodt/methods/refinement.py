@@ -17,7 +17,7 @@ from gpuodt import search
 from gpuodt.backends import open_moves
 from gpuodt.backends.cuts.table import Table
 from gpuodt.data.bitsets import Bitsets
-from gpuodt.data.effort import affords_moves, histogram_size
+from gpuodt.data.effort import histogram_size
 from gpuodt.data.features import Test, pack_answers
 from gpuodt.data.prepare import ClassTarget, Prepared
 from gpuodt.data.ranks import Questions, axes_of, rank
@@ -55,9 +55,6 @@ def refine(
     assert prepared.raw
     assert isinstance(prepared.questions, list)
     plain = replace(prepared, raw=None)
-    cells = prepared.bits.n_rows * sum(1 + each.column.has_missing for each in prepared.raw[0])
-    if not affords_moves(cells, options.memory_limit):
-        return Refined(plain, first, "")
     found = _Found([question.test for question in prepared.questions], first)
     rounds = _Rounds(prepared, problem, replace(options, checkpoint=None), found)
     status, ending = first.result.status, ""

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor, search
-from gpuodt.data import effort
+from gpuodt.data import effort, prepare
 from gpuodt.methods import refinement
 from gpuodt.search.budget import Budget
 
@@ -26,7 +26,7 @@ def table(seed=0, n_rows=400):
 
 def first_round(monkeypatch, model, *data):
     with monkeypatch.context() as patch:
-        patch.setattr(refinement, "affords_moves", lambda *_: False)
+        patch.setattr(prepare, "affords_moves", lambda *_: False)
         return type(model)(**model.get_params()).fit(*data).result_
 
 

@@ -166,7 +166,7 @@ def test_workers_sweep_the_parts(depth, always, monkeypatch):
     monkeypatch.setattr(histograms.Estimate, "seconds", 0.01)
     monkeypatch.setattr(CpuBackend, "triple_seconds", lambda *_: 1.0)
     send_everything(monkeypatch, task_seconds=1e-6)
-    with local_cluster(2, processes=False) as client:
+    with local_cluster(1) as client:
         found = solve(data, problem, SearchOptions(backend="cpu", client=client))
     assert_same(found, by_bitsets(monkeypatch, data, problem))
     assert sum(grid.depth == depth for grid in always) > 1
