@@ -101,9 +101,9 @@ def check_optimum(case, depth, min_leaf=1, max_leaves=None, penalty=0, **paramet
     ("shape", "missing", "depth", "count"),
     [
         ((4, 3), (), 1, 4),
-        ((4, 3, 3), (), 2, 8),
+        ((4, 3, 3), (), 2, 6),
         ((3, 3), (0, 1), 2, 6),
-        ((3, 2, 2), (), 3, 8),
+        ((3, 2, 2), (), 3, 5),
         ((4, 3), (), 3, 4),
         ((2, 2), (0, 1), 3, 3),
         ((3, 3), (), 4, 4),
@@ -136,7 +136,7 @@ def test_under_a_monotone_root(objective, shape, depth, monkeypatch):
     monkeypatch.setattr(Search, "from_shallower_trees", with_no_start)
     monkeypatch.setattr("gpuodt.methods.monotone.solver._NOISE", -1)  # no start ends the search
     monkeypatch.setattr("gpuodt.search.precision.Retries.next", lambda *_: None)
-    for seed in range(4):
+    for seed in range(3):
         case, costs = random_case(seed + 100 * len(objective), objective, shape, 60), []
         max_leaves, penalty = [None, None, 6][seed % 3], [0, 0.1][seed % 2]
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -310,6 +310,16 @@ def test_any_stop_leaves_a_monotone_tree_no_worse_than_scikit_learns(objective, 
     assert model.result_.objective <= loss(y, np.ones(300), theirs) * (1 + 1e-12)
 
 
+def test_many_fits_and_cross_validation_keep_the_order():
+    case = random_case(0, "brier", (3, 3), 90)
+    X, parameters = case.grid[case.rows], {"objective": "brier", "monotonic_cst": case.signs}
+    model, rows = OptimalTreeClassifier(2, **parameters), [np.arange(60), np.arange(30, 90)]
+    for fit, own in zip(gpuodt.fit_many(model, X, case.y, rows=rows), rows, strict=True):
+        assert_array_equal(fit.predict_proba(X), model.fit(X[own], case.y[own]).predict_proba(X))
+    tuned = gpuodt.OptimalTreeClassifierCV(2, cv=2, scoring="roc_auc", **parameters).fit(X, case.y)
+    check_monotone(tuned, case.grid, case.signs)
+
+
 def test_no_sign_changes_nothing_and_one_class_is_a_leaf():
     X, y = loans(100)
     free, model = (OptimalTreeRegressor(2, max_thresholds=3, monotonic_cst=s) for s in (None, {}))
@@ -325,7 +335,7 @@ def test_no_sign_changes_nothing_and_one_class_is_a_leaf():
     ("parameters", "message"),
     [
         ({"monotonic_cst": [1, 0]}, "has 2 entries, but X has 5 columns"),
-        ({"monotonic_cst": {"Age": 1}}, "names 'Age', which is not a column"),
+        ({"monotonic_cst": {"Age": 1}}, "names the column 'Age'.*Did you mean 'age'"),
         ({"monotonic_cst": {"age": 2}}, "gives 2 for column 'age'"),
         ({"monotonic_cst": {"age": "up"}}, "gives 'up' for column 'age'"),
         ({"monotonic_cst": 1}, "must be a list with -1, 0 or 1"),

@@ -57,7 +57,7 @@ class EstimatingTree(OptimalTree):
             self.result_ = gaps(self.tree_, self.result_, solution)
 
     def _shrunk(self, tree: Tree, strength: float, training: Training, solution: Solution) -> Tree:
-        """The tree of a solution under this shrinkage and in order, whatever values it has now."""
+        """The tree that `training` makes of a solution, under this shrinkage and in order."""
         task, is_monotone = training.task, self.monotonic_cst is not None
         shows_values = task and task.gives_probabilities
         if not (strength or is_monotone or shows_values):
@@ -65,8 +65,9 @@ class EstimatingTree(OptimalTree):
         values = shrunk_values(tree, strength * (task.row_weight if task else 1))
         if is_monotone:
             values = cast("MonotoneTraining", training).in_order(values, tree, solution)
-        if np.array_equal(values, tree.estimates.observed) and not strength:
-            return tree.with_values(values, tree.by_class.chosen) if shows_values else tree
+        is_moved = strength or (values[:, -1] != tree.estimates.observed[:, -1]).any()
+        if not (is_moved or shows_values):
+            return tree
         return task.with_values(tree, values, solution) if task else tree.with_values(values)
 
     def _read_shrinkage(self) -> float:

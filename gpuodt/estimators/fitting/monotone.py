@@ -27,6 +27,7 @@ from gpuodt.methods.monotone.solver import Monotony
 from gpuodt.methods.monotone.starts import Steps, greedy_tree
 from gpuodt.methods.queries.conclusion import audited
 from gpuodt.methods.queries.hull import best_on_hull
+from gpuodt.methods.queries.requirements import Requirements
 from gpuodt.objectives.impurity import LogLoss
 from gpuodt.objectives.leaves import Reals
 from gpuodt.search import Interrupted, series
@@ -37,16 +38,12 @@ from gpuodt.tree import Tree
 
 
 def read_signs(given: Any, names: list[str]) -> NDArray[np.int8]:
-    """By column. A dict, or a series with text labels, goes by name and may leave columns out."""
+    """By column. A dict, or a series with text labels, names columns as a constraint does."""
     if is_pandas(given, "Series") and all(isinstance(label, str) for label in given.index):
         given = given.to_dict()
     if isinstance(given, Mapping):
-        if unknown := [name for name in given if name not in names]:
-            raise ValueError(
-                f"monotonic_cst names {unknown[0]!r}, which is not a column of X. The columns are "
-                f"{names!r:.200}."
-            )
-        given = [given.get(name, 0) for name in names]
+        by_column = dict(zip(Requirements((), names).columns(given), given.values(), strict=True))
+        given = [by_column.get(column, 0) for column in range(len(names))]
     if isinstance(given, str) or not np.iterable(given):
         raise ValueError(
             "The 'monotonic_cst' parameter must be a list with -1, 0 or 1 for each column, a dict "
@@ -149,15 +146,11 @@ class MonotoneTraining(Training):
 
     def in_order(self, values: Reals, tree: Tree, solution: Solution) -> Reals:
         """The monotone values [nodes, outputs or classes] that are closest to these."""
-        leaves, paths = (
-            np.flatnonzero(solution.nodes.test < 0),
-            paths_of(self.prepared.bits, solution.nodes),
-        )
+        paths, values = paths_of(self.prepared.bits, solution.nodes), values.copy()
+        leaves = np.flatnonzero(solution.nodes.test < 0)
         own = [paths[leaf] for leaf in leaves.tolist()]
         fitted = project(self.monotony.order, own, values[leaves, -1], tree.weights[leaves])
-        moved, values = fitted != values[leaves, -1], values.copy()
-        values[leaves[moved], 0] = 1 - fitted[moved]
-        values[leaves, -1] = fitted
+        values[leaves, :-1], values[leaves, -1] = 1 - fitted[:, None], fitted
         return values
 
     def _solve(self, problem: Problem, options: SearchOptions) -> Solution:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpuodt.backends.cpu.monotone import joint
 from gpuodt.backends.cpu.monotone.isotonic import Order
 from gpuodt.backends.cpu.monotone.joint import ABSENT, BEST, LEAF_ONLY, WORK
-from gpuodt.backends.cpu.monotone.tables import Chains, Scoring, tabulate
+from gpuodt.backends.cpu.monotone.tables import Chains, Scoring, add_rows, tabulate
 from gpuodt.backends.protocol import Stop
 from gpuodt.data.bitsets import Bitsets, unpack
 from gpuodt.methods.monotone.order import Path, Splits, as_rows
@@ -25,6 +25,7 @@ from gpuodt.search.options import Problem
 _GAIN = 16  # ticks: a tree is better only by more than the arithmetic can blur
 _QUICK_WORK = 2e5  # about the pairs of leaves compared; longer work goes to another thread
 _PAIR_BYTES = 48  # in a table, for each pair of tests
+_PART_PAIRS = 1 << 25  # of a row and two chains, that are added between two looks at the clock
 _KEPT_SUMS = 1 << 14
 
 
@@ -121,6 +122,10 @@ class Blocks:
             if room.standing[BEST] < bound:
                 offer(float(room.standing[BEST]), _splits(nodes, room.chosen.tolist()))
 
+    def close(self) -> None:
+        """The cache refers back to this object, so its tables would wait for a collection."""
+        self._table.cache_clear()
+
     def _rows(self, path: Path) -> NDArray[np.intp]:
         columns = self._data.columns
         cover = columns[0].copy()
@@ -129,13 +134,15 @@ class Blocks:
         return np.flatnonzero(unpack(cover))
 
     def _tabulate(self, path: Path, by_pairs: bool) -> _Table:
-        self._budget.poll()
         width = len(self.order.column)
         n_first = width if by_pairs else 1
         table = _Table(np.zeros((n_first, width, 4)), np.empty((n_first, 2, width)))
-        passed = np.empty(self._chains.first.shape[1] + 1, np.int64)
-        rows, rank = self._rows(path), self.order.rank
-        tabulate(self._chains, self._statistics, rows, rank, self._scoring, passed, *table)
+        passed, rows = np.empty(self._chains.first.shape[1] + 1, np.int64), self._rows(path)
+        step = 1 + _PART_PAIRS // len(passed) ** (1 + by_pairs)
+        for at in range(0, len(rows), step):
+            self._budget.poll()
+            add_rows(self._chains, self._statistics, rows[at : at + step], passed, table.sums)
+        tabulate(self._chains.previous, self.order.rank, self._scoring, *table)
         return table
 
 

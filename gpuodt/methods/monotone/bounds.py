@@ -111,7 +111,7 @@ class Bounds:
         """[most leaves, answer, test]: the best subtree of depth 2 on each side."""
         self._budget.poll()
         tests, sized = np.append(np.int32(0), cover.tests), bool(node.leaves or self._penalty)
-        counts = (np.array([count], np.int32) for count in (len(tests), cover.rows))
+        counts = np.array([len(tests)], np.int32), np.array([cover.rows], np.int32)
         job, stop = Sweep(as_rows([node.path]), tests[None], *counts, _SWEPT, 0, 1, sized), Stop()
         run = partial(self._backend.sweep, job, stop)
         seconds = len(tests) ** 2 / 2 * self._backend.triple_seconds(len(tests), cover.rows)

@@ -97,9 +97,7 @@ class _Proof:
         if status == "imprecise" or (status == "time_limit" and not gap):
             status = "optimal"  # the verdict goes by the gap
         status, bound = best.verdict(self._objective, gap, status)
-        details = result.details | (
-            {"tolerance": min(gap, self._tolerance)} if self._tolerance else {}
-        )
+        details = {"tolerance": min(gap, self._tolerance)} if self._tolerance else {}
         result = replace(result, subtrees=result.subtrees + budget.work, details=details)
         result = series.concluded(result, budget, best.value, bound, status)
         return Solution(self._nodes(), restate(result, best.value, bound, status))
@@ -154,7 +152,7 @@ class _Proof:
         self._tolerance = slack if rounded.prices.rounds else 0.0
         where = options.n_jobs, options.devices
         backend = choose_backend(options.backend, loss.data, problem.min_leaf, 3, *where, loss)
-        with closing(backend):
+        with closing(backend), closing(blocks):
             bounds = Bounds(backend, loss, problem, budget)
             trees = Search(blocks, bounds, problem.split_penalty, budget)
             best = Best(trees.cost(self._best.splits), self._best.splits)
@@ -198,7 +196,7 @@ class _Proof:
     def _recount(self, splits: Splits) -> _Tree:
         """From the rows, without the splits whose leaves all predict alike."""
         order, targets, weights, _ = self._monotony
-        rows = {(): np.arange(self._data.n_rows)}
+        rows: dict[Path, NDArray[np.intp]] = {(): np.arange(self._data.n_rows)}
         for path in sorted(splits, key=len):
             yes, literal = self._data.answers_of(rows[path], splits[path]), 2 * splits[path]
             rows[*path, literal], rows[*path, literal + 1] = rows[path][~yes], rows[path][yes]
@@ -218,9 +216,9 @@ class _Proof:
 
         kept, alike = dict(splits), dict(predictions)
         for path in sorted(splits, key=len, reverse=True):
-            no, yes = (alike.get((*path, 2 * splits[path] + answer)) for answer in (0, 1))
-            if no is not None and no == yes:
-                alike[path] = no
+            one, other = (alike.get((*path, 2 * splits[path] + answer)) for answer in (0, 1))
+            if one is not None and one == other:
+                alike[path] = one
                 del kept[path]
         if len(kept) < len(splits):
             return self._recount(kept)

@@ -46,10 +46,11 @@ class Pools(NamedTuple):
     @classmethod
     def empty(cls, n_leaves: int) -> Pools:
         pairs = n_leaves * (n_leaves - 1) // 2
-        slot, pool, *others = np.empty((6, n_leaves), np.int64)
+        slot, pool, first_arc, mark, via, queue = np.empty((6, n_leaves), np.int64)
         mean, weight, value, surplus = np.empty((4, n_leaves))
-        arcs = np.empty((2, 2 * pairs), np.int32)
-        return cls(slot, mean, weight, value, pool, surplus, *others, *arcs, np.empty(pairs))
+        (target, next_arc), flow = np.empty((2, 2 * pairs), np.int32), np.empty(pairs)
+        fitted = slot, mean, weight, value, pool
+        return cls(*fitted, surplus, first_arc, mark, via, queue, target, next_arc, flow)
 
 
 @inner

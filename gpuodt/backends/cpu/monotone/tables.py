@@ -48,8 +48,14 @@ def in_cell(sums: Any, width: int, a: int, answer: int, j: int, channel: int) ->
     return both if answer else sums[4 * j + channel] - both
 
 
-@inner
-def _add_rows(chains: Chains, statistics: Any, rows: Any, passed: Any, sums: Any) -> None:
+@entry
+def add_rows(
+    chains: Chains,
+    statistics: Any,  # [stored rows, channel]
+    rows: Any,  # some stored rows
+    passed: Any,  # int64 [chains + 1], scratch
+    sums: Any,  # [a, j, channel], zero at first; a is every position, or 0 alone
+) -> None:
     """Put each row under the pairs of its first positions, the earlier chain's before the later."""
     no_unrolling()
     (n_first, width, _), table, four = sums.shape, pointer(sums), zeros(pointer(sums), 4)
@@ -68,7 +74,7 @@ def _add_rows(chains: Chains, statistics: Any, rows: Any, passed: Any, sums: Any
 
 @inner
 def _accumulate(previous: Any, sums: Any) -> None:
-    """From what `_add_rows` leaves to the sums over the rows that pass both positions."""
+    """From what `add_rows` leaves to the sums over the rows that pass both positions."""
     no_unrolling()
     (n_first, width, _), table, four = sums.shape, pointer(sums), zeros(pointer(sums), 4)
     for a in range(n_first):
@@ -89,23 +95,14 @@ def _accumulate(previous: Any, sums: Any) -> None:
 
 
 @entry
-def tabulate(
-    chains: Chains,
-    statistics: Any,  # [stored rows, channel]
-    rows: Any,  # the stored rows of the cover
-    rank: Any,  # `Order.rank`
-    scoring: Scoring,
-    passed: Any,  # int64 [chains + 1], scratch
-    sums: Any,  # [a, j, channel], zero; a is every position, or 0 alone
-    costs: Any,  # [a, answer, j]
-) -> None:
-    """A cost is that of the cell under the test j, or for j = 0 as a leaf; infinite if illegal.
+def tabulate(previous: Any, rank: Any, scoring: Scoring, sums: Any, costs: Any) -> None:
+    """Finish the sums of `add_rows`, and fill in `costs` [a, answer, j]. `rank` is the `Order`'s.
 
-    Two sides that are out of order take one value.
+    A cost is that of the cell under the test j, or for j = 0 as a leaf; infinite if illegal. Two
+    sides that are out of order take one value.
     """
     no_unrolling()
-    _add_rows(chains, statistics, rows, passed, sums)
-    _accumulate(chains.previous, sums)
+    _accumulate(previous, sums)
     (n_first, width, _), table = sums.shape, pointer(sums)
     for cell in range(2 * n_first):
         a, answer, out = cell >> 1, cell & 1, offset(pointer(costs), cell * width)
