@@ -132,8 +132,11 @@ class Rates(NamedTuple):
 class HistogramSweeper(Protocol):
     """Bound to the data and the loss of a back end. Several threads may call it at once."""
 
-    streams: int
-    batch_seconds: float
+    @property
+    def streams(self) -> int: ...
+
+    @property
+    def batch_seconds(self) -> float: ...
 
     def rates(self, grid: Grid) -> Rates | None:
         """None if the device has no room for it."""

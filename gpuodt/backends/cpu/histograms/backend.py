@@ -19,7 +19,7 @@ from gpuodt.backends.cpu.sums.selection import Scoring
 from gpuodt.backends.cpu.target import FLAVOUR
 from gpuodt.backends.cpu.threads import Chores
 from gpuodt.backends.histograms import Grid, HistogramSweep, Rates
-from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop
+from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Cancelled, Stop
 from gpuodt.data.bitsets import Bitsets, unpack
 from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
@@ -57,18 +57,7 @@ class CpuHistograms:
         )
 
     def sweep(self, job: HistogramSweep, stop: Stop, /) -> NDArray[Any]:
-        grid = job.grid
-        with self._lock:
-            if grid not in self._binned:
-                while len(self._binned) >= _KEPT_GRIDS:
-                    self._binned.popitem(last=False)
-                self._binned[grid] = _Binned(self._data, self._sums, grid)
-            binned = self._binned[grid]
-        try:
-            binned.fill(stop)
-        except BaseException:
-            self._binned.pop(grid, None)
-            raise
+        grid, binned = job.grid, self._bin(job.grid, stop)
         form, room = binned.form, binned.take_room()
         best = np.full(grid.shape, -np.inf if form.scoring else np.int32(-ILLEGAL))
         kind = (None, form.scoring) if form.scoring else (True, None)
@@ -83,6 +72,23 @@ class CpuHistograms:
 
     def close(self) -> None:
         self._binned.clear()
+
+    def _bin(self, grid: Grid, stop: Stop) -> _Binned:
+        while True:
+            with self._lock:
+                if grid not in self._binned:
+                    while len(self._binned) >= _KEPT_GRIDS:
+                        self._binned.popitem(last=False)
+                    self._binned[grid] = _Binned(self._data, self._sums, grid)
+                binned = self._binned[grid]
+            try:
+                binned.fill(stop)
+                return binned
+            except BaseException as error:
+                self._binned.pop(grid, None)
+                # On a worker, the stop may have been that of another task that was helping.
+                if not isinstance(error, Cancelled) or stop.flag[0]:
+                    raise
 
 
 class _Form:

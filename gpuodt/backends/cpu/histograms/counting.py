@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numba import intp
 
+from gpuodt.backends.cpu.bits import is_set
 from gpuodt.backends.cpu.histograms.lanes import add_where, as_type_of, prefetch, strip
 from gpuodt.backends.cpu.histograms.rows import Rows
 from gpuodt.backends.cpu.simd import (
@@ -47,6 +48,7 @@ class Counter(NamedTuple):
     ends: Any  # int32 [key]: where its rows begin in `order`
     order: Any  # int32 [row + AHEAD]
     running: Any  # rows of sums: the line, a spare one, and a running sum along each axis
+    stop: Any  # once it is set, what is counted is not to be used
 
 
 class Box(NamedTuple):
@@ -80,12 +82,16 @@ def sort_rows(counter: Counter, box: Box) -> None:
     for key in range(n_keys + 2):
         ends[key] = 0
     for first in range(0, counter.n_rows, KEY_ROWS):
+        if is_set(counter.stop):
+            return
         _find_keys(counter, box, first)
         for at in range(min(KEY_ROWS, counter.n_rows - first)):
             ends[keys[at] + 2] += 1
     for key in range(n_keys):
         ends[key + 2] += ends[key + 1]
     for first in range(0, counter.n_rows, KEY_ROWS):
+        if is_set(counter.stop):
+            return
         _find_keys(counter, box, first)
         for at in range(min(KEY_ROWS, counter.n_rows - first)):
             place = ends[keys[at] + 1]
@@ -153,7 +159,7 @@ def add_line(counter: Counter, box: Box, slab: int, line: int, table: Any, keeps
                 store(sums, j, like)
         for group in range(counter.n_groups):
             first, end = intp(ends[group]), intp(ends[group + 1])
-            while first < end:
+            while first < end and not is_set(counter.stop):
                 last = min(first + _RUN, end)
                 _add_rows(counter, first, last, offset(sums, group * counter.stride))
                 first = last

@@ -113,6 +113,7 @@ def sweep(
         pointer(room.ends),
         pointer(room.order),
         pointer(room.running),
+        pointer(stop),
     )
     no, yes = pointer(room.cells), offset(pointer(room.cells), 4 * size)
     shape = zero + 1, stride, channels, layout.min_leaf, zero, pointer(best), numbers
@@ -145,9 +146,9 @@ def sweep(
             box.axes[0], box.n_bins[0], kept[2] = 0, 1, 0
             sort_rows(counter, box)
             for line in range(n_lines):
-                if is_set(pointer(stop)):
-                    return
                 add_line(counter, box, zero, line, offset(sums, whole), zero > 0)
+            if is_set(counter.stop):
+                return
             box.axes[0], box.n_bins[0] = slabs
             kept[0], kept[1], kept[2] = box.axes[1], box.axes[2], box.axes[3]
         if by_slabs >= 0:
@@ -168,6 +169,6 @@ def sweep(
                 keeps = slab > 0 and box.is_nested[0] > 0
                 add_line(counter, box, slab, added % n_lines, sums, keeps)
                 added += 1
-            if is_set(pointer(stop)):
+            if is_set(counter.stop):
                 return
             select_line(selector, box, pattern, tests, counted, scoring)
