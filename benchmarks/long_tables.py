@@ -66,7 +66,7 @@ def one(options, report):
 def real(options, report):
     warm_up()
     report.table("Table", "Rows", "Bins", "Depth", "Seconds", "Errors")
-    for name in ("flights", "skin", "adult"):
+    for name in ("nyc_flights", "skin", "adult"):
         table = pd.read_csv(options.data / "tables" / f"{name}.csv.gz")
         X, y = table.iloc[:, :-1], table.iloc[:, -1]
         for bins, depth in [(32, 4), (8, 5)]:

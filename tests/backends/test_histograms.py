@@ -44,7 +44,8 @@ def test_rows_that_merge_into_weights_past_16_bits(build, n_classes):
 
 
 def test_tests_in_several_words_and_strips(build):
-    check_histograms(build, 2, 900, (60, 50, 40, 3), 3)
+    check_histograms(build, 2, 900, (60, 50, 20, 3), 2)
+    check_histograms(build, 3, 200, (40, 30), 3)
 
 
 def test_a_stop_is_heeded(build):
