@@ -9,7 +9,9 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from common import DEPTH_5, LARGE, Report, load, ours, parser, time_fit
+from common import DEPTH_5, LARGE, Report, generate, load, ours, parser, time_fit
+
+import gpuodt
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))  # for the tests' emulator
 
@@ -22,6 +24,7 @@ PARTS = {
     "large": [(name, 4, False) for name in LARGE],
 }
 CALLS = "launches", "copies", "waits"
+RESAMPLED = 1000, 100
 
 
 def problem(folder, name, depth, every_threshold):
@@ -33,16 +36,34 @@ def problem(folder, name, depth, every_threshold):
     return X, y, lambda backend: ours(depth, backend=backend, max_thresholds=None)
 
 
-def host_time(device, X, y, make, repeats=5):
-    """The median seconds and the last model. A first fit works out the device's answers."""
+def host_seconds(device, work, repeats=5):
+    """The median seconds, and what `work` returns. A first call works out the device's answers."""
     times = []
     with device.installed():
         for _ in range(1 + repeats):
             device.calls.clear()
             began = device.seconds()
-            model = make("cuda").fit(X, y)
+            outcome = work()
             times.append(device.seconds() - began)
-    return median(times[1:]), model
+    return median(times[1:]), outcome
+
+
+def host_time(device, X, y, make, repeats=5):
+    return host_seconds(device, lambda: make("cuda").fit(X, y), repeats)
+
+
+def single_fit_time(device):
+    return host_time(device, *generate(*RESAMPLED), lambda backend: ours(3, backend=backend))[0]
+
+
+def bootstrap_time(device, n_fits=4000):
+    """For each fit. Idle kernels leave trees of no cost, which take as long to read as any."""
+    X, y = generate(*RESAMPLED)
+    rows = np.random.default_rng(0).integers(len(y), size=(n_fits, len(y)))
+    model = ours(3, backend="cuda")
+    seconds, fits = host_seconds(device, lambda: gpuodt.fit_many(model, X, y, rows=rows), 3)
+    assert (fits.statuses == "optimal").all()
+    return seconds / n_fits
 
 
 def main():
@@ -58,6 +79,10 @@ def main():
         assert model.export_text() == expected.export_text()
         cells = f"{seconds * 1000:.1f}", f"{seconds / whole:.1%}", *map(device.calls.get, CALLS)
         report.row(name, depth, *cells)
+    if "targets" in options.only:
+        report.table("Depth 3 on 1,000 x 100", "Host, ms a fit")
+        for name, measure in {"fit": single_fit_time, "fit_many": bootstrap_time}.items():
+            report.row(name, f"{measure(DryDevice(Idle())) * 1000:.3g}")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 _ROUND_TRIP_SECONDS = 5e-4  # of the host, for any job on a card
 _LEAST_GAIN = 2  # by the estimates, over all the CPU's threads
-_IDLE_SECONDS = 0.1  # after its last job, the card no longer sets the number of streams
+_IDLE_SECONDS = 0.01  # after its last job, the card no longer sets the number of streams
 _SURVEY_TRIPLES = 8  # a cover's survey takes about as long as so many triples of its table
 
 
@@ -39,7 +39,7 @@ _SURVEY_TRIPLES = 8  # a cover's survey takes about as long as so many triples o
 class CardUse:
     """What a card has done for one fit, which may have several back ends."""
 
-    kernels: str = ""
+    kernels: str = ""  # once it has finished a job
     streams: int = 0
     ended: float = -math.inf  # when its last job did
     running: int = 0
@@ -120,12 +120,10 @@ class Handover:
 
     def run(self, seconds: Callable[[Any], float], call: Callable[[Any], T]) -> T:
         """Do a job where it should end sooner. `seconds` is its time on a back end."""
-        card = self.card_for(seconds)
-        if (
-            card
-            and (found := self.on_card(card, seconds(self.cpu), lambda: call(card))) is not None
-        ):
-            return found
+        if card := self.card_for(seconds):
+            found = self.on_card(card, seconds(self.cpu), lambda: call(card))
+            if found is not None:
+                return found
         with cpu_time.running():
             return call(self.cpu)
 
@@ -140,11 +138,12 @@ class Handover:
     def on_card(self, card: AnyBackend, cpu_seconds: float, call: Callable[[], T]) -> T | None:
         """None if the card fails. One that is far slower than its estimates gets no more work."""
         use, began = self.use, compiling.clock()
-        self._has_begun, use.kernels, use.streams = True, card.kernels, card.streams
+        self._has_begun, use.streams = True, card.streams
         with self._lock:
             use.running += 1
         try:
-            return call()
+            found, use.kernels = call(), card.kernels
+            return found
         except BackendError as error:
             self.warm_up.give_up(error)
             return None

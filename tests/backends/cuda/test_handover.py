@@ -241,7 +241,7 @@ def test_histograms_change_over_and_back(driver, frames_only, monkeypatch, troub
     assert (found.export_text(), found.result_.status) == (expected.export_text(), "optimal")
     assert len(caught) == (trouble == "fault")
     assert any(kernel.startswith("histogram") for kernel in gpu.launches) == (not trouble)
-    assert (found.result_.backend == "cuda") == (trouble != "no room")
+    assert (found.result_.backend == "cuda") == (not trouble)
 
 
 @pytest.mark.parametrize("estimator", [OptimalTreeClassifier, OptimalTreeRegressor])
