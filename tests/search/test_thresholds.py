@@ -295,11 +295,13 @@ def test_nodes_of_depth_3_in_arrays_equal_their_frames(seed, monkeypatch):
             prepare(X, open_table(X), y, CandidateOptions(None, needs_bitsets="")).bits,
         )
     monkeypatch.setattr(cpu.CpuCuts, "batch_seconds", [1e-9, 1e-4, 0.01][seed % 3])
-    problem = Problem(4, [1, 3, 7][seed // 4], seed % 5 / 4, None, objective)
+    problem = Problem(4, [1, 5, 9][seed // 4], seed % 5 / 4, None, objective)
     options = SearchOptions(backend="cpu", n_jobs=2)
     with open_driver(bits, problem, options, Budget(options)) as (driver, _):
         space, found = driver.space, []
-        cuts = rng.integers(2, 2 * bits.n_cuts + 2, 8).tolist()
+        cuts = rng.integers(
+            2, 2 * bits.n_cuts + 2, 8 if problem.min_leaf == 1 or objective else 20
+        ).tolist()
         covers = [space.covers.survey((cut,), problem.min_leaf) for cut in cuts]
         nodes = [node for cover in covers if (node := space.node(cover, 3, 0)).depth == 3]
         best = [driver.solve(node, INFINITE).bounds.entry.upper for node in nodes]
