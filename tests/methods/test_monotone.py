@@ -16,8 +16,11 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import gpuodt
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor
 from gpuodt import constraints as c
+from gpuodt.data import features
+from gpuodt.data.schema import Column, Schema
 from gpuodt.methods.monotone import blocks
 from gpuodt.methods.monotone.bounds import Bounds
+from gpuodt.methods.monotone.order import order_of, project
 from gpuodt.methods.monotone.search import Best, Search
 from gpuodt.search.budget import Budget, OutOfTime
 from tests.support import monotone as naive
@@ -274,6 +277,24 @@ def test_leaves_out_of_order_share_their_mean():
     X = np.array([[0, 0], [1, 0], [0, 1], [1, 1], [1, 1]])
     model = OptimalTreeRegressor(2, monotonic_cst=[1, 0]).fit(X, [0, 1, 9, 6, 6])
     assert_allclose(model.predict(X), [0, 1, 7, 7, 7])
+
+
+def test_a_value_that_training_never_lacked_counts_as_the_median():
+    """The heavier child is the highest leaf where a is 0, and the lowest where it is 1."""
+    copies = [1, 1, 5, 5, 1, 1]
+    X = np.repeat(list(product([0, 1], [0, 1, 2])), copies, axis=0)
+    y = np.repeat([0, 0, 10, 1, 11, 11], copies)
+    model = OptimalTreeRegressor(2, monotonic_cst=[1, 0]).fit(X, y)
+    assert model.predict([[0, np.nan], [1, np.nan]]).tolist() == [0, 11]
+
+
+def test_leaves_that_share_only_unseen_categories_are_ordered():
+    schema = Schema((Column("debt", "number"), Column("job", "category", tuple("pqr"))), True)
+    tests = [features.Test(0, 0), *(features.Test(1, codes=(code,)) for code in range(3))]
+    order, means = order_of(schema, tests, np.array([1, 0])), np.array([3.0, 1.0])
+    low_neither_p_nor_q, high_not_r, high_p = (3, 4, 6), (2, 8), (2, 5)
+    assert project(order, [low_neither_p_nor_q, high_not_r], means, np.ones(2)).tolist() == [2, 2]
+    assert project(order, [low_neither_p_nor_q, high_p], means, np.ones(2)).tolist() == [3, 1]
 
 
 @pytest.mark.parametrize("objective", ["squared_error", "brier"])
