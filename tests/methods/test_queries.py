@@ -1,5 +1,7 @@
 """Constraints, metrics, fronts and the k best trees, against enumeration."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -158,6 +160,23 @@ def check_fairness_front(case, **parameters):
     for model, gap in zip(front, front.gap, strict=True):
         rates = [model.predict(case.X)[case.X[:, 0] == value].mean() for value in (0, 1)]
         assert abs(rates[0] - rates[1]) == pytest.approx(gap)
+
+
+def test_no_labelling_beats_the_floor_of_its_disparity():
+    from gpuodt.methods.queries.parity import least_costs
+    from gpuodt.methods.queries.rules import Term
+
+    labellings = np.array(list(itertools.product(range(3), repeat=8)))
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        groups, costs = np.append([0, 1], rng.integers(3, size=6)), rng.random((3, 8))
+        by_row = np.array([(groups == 1).sum(), -(groups == 0).sum(), 0.0])[groups]
+        floor = least_costs(Term(0, 0, 1, 1, label=1, by_row=by_row), costs)
+        amounts = np.abs((labellings == 1) @ by_row)
+        totals, limits = costs[labellings, np.arange(8)].sum(axis=1), np.arange(12.0)
+        best = np.array([totals[amounts <= limit].min() for limit in limits])
+        assert (floor(limits) <= best).all()
+        assert floor(limits)[0] == pytest.approx(best[0])
 
 
 def test_the_front_of_fairness(backend, monkeypatch):

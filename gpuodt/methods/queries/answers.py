@@ -9,6 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.collectors import Best, Found
@@ -99,6 +101,9 @@ def additive(inquiry: Inquiry, best: Best) -> Stage:
     whole = Explorer(inquiry, linear, inquiry.size)
     prices = inquiry.base.prices
     floor = prices.as_objective(prices.least)[0]
+    for term in inquiry.rules.terms:
+        if term.signed and term.limit < inquiry.subject.prepared.bits.n_rows:
+            floor = max(floor, float(inquiry.parity_floor(term)(np.array([term.limit]))[0]))
     inquiry.bound = lambda: max(floor, whole.certified)
     relaxed = False
 
@@ -113,7 +118,7 @@ def additive(inquiry: Inquiry, best: Best) -> Stage:
         if explorer.coupled:
             explorer.price(best.need)
         keep = Keep(merges=best.k == 1) if explorer.coupled else Keep(cheapest=best.k)
-        explorer.widen(best.need, keep)
+        explorer.widen(lambda: best.need() if best.need() >= floor else -math.inf, keep)
 
     return stage
 

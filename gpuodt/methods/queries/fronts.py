@@ -76,7 +76,11 @@ def fairness_front(
         most += sum(term.penalty * term.scale * term.span for term in terms)
         most += problem.split_penalty * min(2**inquiry.size.depth, subject.prepared.bits.n_rows)
         steps = max(step, fair.scale), answers.grain(inquiry)
-        boxes = _boxes(known, steps, (1.0, most), least)
+        corners, floor = _boxes(known, steps, (1.0, most), least), inquiry.parity_floor(fair)
+
+        def boxes() -> Boxes:
+            found = corners()
+            return found.take(found.y >= floor(found.x / fair.scale + 0.5))
 
         def stage(size: Size) -> None:
             def explore(blend: Blend) -> Explorer:

@@ -25,7 +25,9 @@ from gpuodt.methods.queries.joins import OutOfRoom
 from gpuodt.methods.queries.journal import Journal
 from gpuodt.methods.queries.listing import Listing
 from gpuodt.methods.queries.meter import Meter
+from gpuodt.methods.queries.parity import least_costs
 from gpuodt.methods.queries.places import ByKind, Indices, Places, Pricer, Tally
+from gpuodt.methods.queries.rules import Term
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import Trees
 from gpuodt.objectives.choices import Clipped
@@ -220,6 +222,13 @@ class Inquiry:
         self.journal.watch(driver)
         self._last = key, Listing(Branching(driver, pricer, self.meter, rates / pricer.worth))
         return self._last[1]
+
+    def parity_floor(self, term: Term) -> Callable[[Reals], Reals]:
+        """From magnitudes of a disparity's amount to values that no tree within them is below."""
+        if not self.base.has_labels:
+            return lambda most: np.full(len(most), -np.inf)
+        prices, floor = self.base.prices, least_costs(term, self._row_costs())
+        return lambda most: floor(most) - prices.rounds * prices.unit * self._data.n_rows
 
     def slack(self, listing: Listing) -> float:
         """More than rounding can put between a tree's cost in this listing and its value."""
