@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, reduce
-from importlib import import_module
+from functools import partial, reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,7 +16,6 @@ from numpy.typing import NDArray
 
 from gpuodt.backends.protocol import Subtrees, Sweep
 from gpuodt.methods.queries.places import Cells, Indices, Places, Pricer, Sheet
-from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.prices import NO_BOUND, Prices
 from gpuodt.search.batch import Answer, BlockRequest, Listener, PartialBlock
@@ -48,17 +46,6 @@ class Below:
         self.tables_at_once = max(1, driver.budget.memory.limit // table)
         # Costs that may not repeat stay within a rounding price for each leaf.
         self._drift = 0 if self._prices.repeatable else self._prices.rounding_price
-
-    @cached_property
-    def is_compiled(self) -> bool:
-        """Whether the host's own work may use Numba. A GPU needs none."""
-        if self._space.backend.name == "numpy":
-            return False
-        try:
-            import_module("gpuodt.backends.cpu")
-        except (ImportError, OSError):
-            return False
-        return True
 
     def nothing(self, n_splits: int) -> Reals:
         """Bounds that take no work."""
@@ -103,12 +90,12 @@ class Below:
     def _stumps(self, cells: Cells) -> Reals:
         """For `Cells.below`. Where errors add up, only the smaller side of a split is counted."""
         parents, pricer = cells.places.read(self._pricer), self._pricer
-        if self._kernel and cells.places.level <= self._kernel.longest:
-            # It leaves a test that is not distinct at 0, and a rule may allow such a test.
-            is_known = not self._every_test or parents.distinct[cells.at, cells.test].all()
-            if is_known:
-                errors = cells.pick(cells.places.read(self._kernel))
-                return errors * float(self._prices.error) + self._prices.split
+        kernel = pricer.classes and pricer.classes.paths
+        # The kernel leaves a test that is not distinct at 0, and a rule may allow such a test.
+        has_copies = self._every_test and not parents.distinct[cells.at, cells.test].all()
+        if kernel and cells.places.level <= kernel.longest and not has_copies:
+            errors = cells.places.read(partial(kernel.stumps, min_leaf=self._space.min_leaf))
+            return cells.pick(errors) * float(self._prices.error) + self._prices.split
         counted = np.arange(len(cells.at))
         if pricer.has_labels:
             n_splits, rows = len(counted) // 2, cells.pick(parents.rows)
@@ -123,18 +110,6 @@ class Below:
                 rows = parents.rows.take(cells.at[part], axis=1) - sheet.rows
                 best[part - len(counted)] = _best_stump(pricer.sheet(errors, rows, sheet.distinct))
         return best + self._prices.split
-
-    @cached_property
-    def _kernel(self) -> Any:
-        """The compiled way to `_stumps`, if there is one with room."""
-        space = self._space
-        if not (self.is_compiled and isinstance(space.loss, Errors)):
-            return None
-        from gpuodt.backends.cpu.deep.backend import stack_bytes
-        from gpuodt.backends.cpu.deep.stumps import CpuStumps
-
-        fits = stack_bytes(space.data) <= self._driver.budget.memory.limit
-        return CpuStumps(space.data, space.min_leaf) if fits else None
 
     def _from_sweeps(
         self, places: Places, depth: int, sized: bool, at: Indices, test: Indices

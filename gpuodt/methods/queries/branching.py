@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from gpuodt.methods.queries.below import SWEPT, Below
 from gpuodt.methods.queries.joins import Joiner
 from gpuodt.methods.queries.meter import Meter
-from gpuodt.methods.queries.places import Cells, Indices, Marks, Places, Pricer
+from gpuodt.methods.queries.places import Cells, Indices, Marks, Places, Pricer, has_numba
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import Reals
 from gpuodt.search.driver import Driver
@@ -81,7 +81,7 @@ class Branching:
         self.driver, self.pricer, self.meter, self.rates = driver, pricer, meter, rates
         self.rules, budget = meter.rules, driver.budget
         self.below = Below(driver, pricer, self.rules.names_columns)
-        self.joiner = Joiner(self.below.is_compiled, budget.poll, budget.memory.limit // 2)
+        self.joiner = Joiner(has_numba(driver.space.backend), budget.poll, budget.memory.limit // 2)
         # Less than the difference between any two costs that matters.
         self.grain = 1e-9 if rates.any() and not pricer.prices.rounds else 0.5
         self._is_free = self.rules.free_labels and pricer.has_labels
@@ -166,19 +166,23 @@ class Branching:
 
     def children(self, paths: NDArray[np.int32], branches: Branches, budget: Reals) -> Children:
         """`paths` and `budget` are those of the branches' nodes."""
-        below = Cells.below(Places(paths), branches.at, branches.test).paths
-        sizes, budgets = branches.sizes.ravel(), branches.budgets(budget)
-        if self.rules.reads_order or not (len(paths) > 1 or sizes.any()) or not len(sizes):
-            return Children(below, sizes, budgets, np.arange(len(sizes)).reshape(2, -1))
-        names = _names(below, sizes, 2 * self.driver.space.data.n_tests + 2)
-        order = names.argsort()
-        names = names[order]
-        is_first = np.append(True, names[1:] != names[:-1])
-        starts, of_branch = np.flatnonzero(is_first), np.empty(len(order), np.intp)
-        of_branch[order] = is_first.cumsum() - 1
-        first, budgets = np.minimum.reduceat(order, starts), budgets[order]
-        most = np.maximum.reduceat(budgets, starts)
-        return Children(below[first], sizes[first], most, of_branch.reshape(2, -1))
+        # Children of one node come together, so that a kernel can share the work on their path.
+        sizes, budgets = branches.sizes.T.ravel(), branches.budgets(budget).reshape(2, -1).T.ravel()
+        below = np.empty((len(branches.at), 2, paths.shape[1] + 1), np.int32)
+        below[..., :-1] = paths[branches.at, None]
+        below[..., -1] = 2 * branches.test[:, None] + (0, 1)
+        below, number = below.reshape(-1, below.shape[2]), np.arange(len(sizes))
+        if len(sizes) and (len(paths) > 1 or sizes.any()) and not self.rules.reads_order:
+            names = _names(below, sizes, 2 * self.driver.space.data.n_tests + 2)
+            order = names.argsort()
+            names = names[order]
+            is_new = np.append(True, names[1:] != names[:-1])
+            starts, is_first = np.flatnonzero(is_new), np.zeros(len(order), np.bool_)
+            first = np.minimum.reduceat(order, starts)
+            is_first[first], budgets[first] = True, np.maximum.reduceat(budgets[order], starts)
+            number[order] = (is_first.cumsum() - 1)[first][is_new.cumsum() - 1]
+            below, sizes, budgets = below[is_first], sizes[is_first], budgets[is_first]
+        return Children(below, sizes, budgets, np.ascontiguousarray(number.reshape(-1, 2).T))
 
 
 def _cheapest(costs: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -194,12 +198,17 @@ def _cheapest(costs: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _names(paths: NDArray[np.int32], sizes: Indices, n_literals: int) -> NDArray[Any]:
     """Values that are equal for the same literals, in whatever order, with the same size."""
-    literals = np.sort(paths, axis=1)
-    n_sizes = int(sizes.max()) + 1
-    if n_sizes * n_literals ** literals.shape[1] >= 2**63:
-        rows = np.column_stack([literals, sizes]).astype(">i4")
-        return rows.view(f"S{rows.shape[1] * 4}").ravel()
-    names = np.zeros(len(paths), np.int64)
-    for column in literals.T:
+    n_sizes, length = int(sizes.max()) + 1, paths.shape[1]
+    if n_sizes * n_literals**length >= 2**63:
+        rows = np.column_stack([np.sort(paths, axis=1), sizes]).astype(">i4")
+        return rows.view(f"S{4 * length + 4}").ravel()
+    # Sorting whole columns against each other is far quicker than sorting each short row.
+    columns = list(paths.T)
+    for last in range(1, length):
+        for at in range(last, 0, -1):
+            pair = columns[at - 1 : at + 1]
+            columns[at - 1 : at + 1] = np.minimum(*pair), np.maximum(*pair)
+    names = sizes.astype(np.int64)
+    for column in columns:
         names = names * n_literals + column
-    return names * n_sizes + sizes
+    return names

@@ -99,7 +99,9 @@ class Inquiry:
         self.journal: Journal = (
             parent.journal if parent else Journal(subject, problem, options, self._driver)
         )
-        self.base = Pricer(self._driver.space, self._n_classes, choose=self._chooser())
+        self.base = Pricer(
+            self._driver.space, self._n_classes, budget.memory.limit, choose=self._chooser()
+        )
         self.rules = bind(subject, self._tally)
         # The errors of the lone leaf, with each label.
         self.leaf_errors = Places.root().read(self.base).errors[:, 1, 0, 0].astype(np.float64)
@@ -216,7 +218,9 @@ class Inquiry:
             opened = open_driver(self._data, problem, self.options, self.budget)
             driver, _ = self._priced.enter_context(opened)
             self._priced.callback(self._release, driver)
-            pricer = Pricer(driver.space, self._n_classes, self._by_kind(costs))
+            pricer = Pricer(
+                driver.space, self._n_classes, self.budget.memory.limit, self._by_kind(costs)
+            )
         rates = np.zeros(self.meter.size)
         rates[self.meter.terms] = multipliers * [not term.signed for term in terms]
         self.journal.watch(driver)
@@ -345,7 +349,7 @@ class Inquiry:
         name = options.backend if options.client is None else self._backend.name
         backend = choose_backend(name, data, 1, 0, options.n_jobs, options.devices)
         self._stack.callback(backend.close)
-        return Tally(backend)
+        return Tally(backend, data, self.budget.memory.limit)
 
     def _within(self, depth: int) -> Size:
         return Size(depth, 0 if self.size.leaves >> depth else self.size.leaves)

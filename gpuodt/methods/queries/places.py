@@ -6,21 +6,29 @@ A `Cells` picks sides of tests out of a batch. The path's own rows are the "yes"
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.protocol import BitsetBackend
+from gpuodt.backends.protocol import AnyBackend, BitsetBackend
+from gpuodt.data.bitsets import Bitsets
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.leaves import LEAST_SUM, Reals
 from gpuodt.objectives.protocol import both_sides
 from gpuodt.objectives.sums import BASE, ROWS, Sums
 from gpuodt.search.frames.protocol import Space
 
+if TYPE_CHECKING:
+    from gpuodt.backends.cpu.deep.paths import CpuPaths
+
 Indices = NDArray[np.intp]
 Marks = NDArray[np.bool_]
 T = TypeVar("T")
+
+_MANY_PLACES = 16  # fewer do not pay for packing the rows that they share
 
 
 class Places:
@@ -83,11 +91,41 @@ class Cells(NamedTuple):
 class Tally:
     """Reads the rows of each kind, on a back end whose classes are the kinds."""
 
-    def __init__(self, backend: BitsetBackend) -> None:
-        self.backend = backend
+    def __init__(self, backend: BitsetBackend, data: Bitsets, room: int) -> None:
+        self._backend, self._data, self._room = backend, data, room
 
     def __call__(self, itemsets: NDArray[np.int32]) -> NDArray[np.int32]:
-        return both_sides(self.backend.survey(itemsets).counts)
+        return self.survey(itemsets)[0]
+
+    def survey(self, itemsets: NDArray[np.int32]) -> tuple[NDArray[np.int32], Marks]:
+        """The counts, as [kind, answer, place, column], and which tests are distinct."""
+        n_places, length = itemsets.shape
+        shares_work = self._backend.name == "cpu" and length > 1 and n_places >= _MANY_PLACES
+        if shares_work and self.paths and length <= self.paths.longest:
+            return self.paths.counts(itemsets)
+        counts, distinct = self._backend.survey(itemsets)
+        return both_sides(counts), distinct
+
+    @cached_property
+    def paths(self) -> CpuPaths | None:
+        """The compiled way to read many places, if there is one and it has room."""
+        if not has_numba(self._backend):
+            return None
+        from gpuodt.backends.cpu.deep.backend import stack_bytes
+        from gpuodt.backends.cpu.deep.paths import CpuPaths
+
+        return CpuPaths(self._data) if stack_bytes(self._data) <= self._room else None
+
+
+def has_numba(backend: AnyBackend) -> bool:
+    """Whether the host's own work beside this back end may use Numba. A GPU needs none."""
+    if backend.name == "numpy":
+        return False
+    try:
+        import_module("gpuodt.backends.cpu")
+    except (ImportError, OSError):
+        return False
+    return True
 
 
 class ByKind(NamedTuple):
@@ -113,6 +151,7 @@ class Pricer:
         self,
         space: Space,
         n_labels: int | None,
+        room: int,
         by_kind: ByKind | None = None,
         choose: Callable[[Reals], Indices] | None = None,
     ) -> None:
@@ -124,31 +163,29 @@ class Pricer:
         sums_up = isinstance(loss, Sums) and loss.leaf.kind == LEAST_SUM
         self.has_labels = sums_up or isinstance(loss, Errors)
         self._labels = slice(n_labels)
+        self.classes = Tally(space.backend, space.data, room) if isinstance(loss, Errors) else None
 
     def value(self, cost: Reals) -> Reals:
         return self.prices.offset + self.prices.unit * (cost / self.prices.error)
 
     def __call__(self, itemsets: NDArray[np.int32]) -> Sheet:
         if self._by_kind:
-            counts, distinct = self._by_kind.tally.backend.survey(itemsets)
-            by_kind = both_sides(counts, np.float64)
+            by_kind, distinct = self._by_kind.tally.survey(itemsets)
             ticks = np.rint(self._by_kind.regrets / self.prices.unit)
             return self.sheet(np.tensordot(ticks, by_kind, 1), by_kind.sum(axis=0), distinct)
+        if self.classes:
+            by_class, distinct = self.classes.survey(itemsets)
+            rows = by_class.sum(axis=0, dtype=np.int32)
+            return self.sheet(np.subtract(rows, by_class, out=by_class), rows, distinct)
         counts, distinct = self.space.backend.survey(itemsets)
         loss = self.space.loss
         if not self.has_labels:
             rows, errors, *_ = loss.sides(counts)
             chosen = self._choose(both_sides(counts, np.float64)) if self._choose else None
             return self.sheet(errors[None], rows, distinct)._replace(chosen=chosen)
-        if isinstance(loss, Sums):
-            sums = both_sides(counts)
-            rows = sums[ROWS]
-            errors = np.concatenate([sums[BASE, None], sums[BASE] - sums[ROWS + 1 :]])[self._labels]
-        else:
-            by_class = both_sides(counts)
-            rows = by_class.sum(axis=0, dtype=np.int32)
-            errors = rows - by_class
-        return self.sheet(errors, rows, distinct)
+        sums = both_sides(counts)
+        errors = np.concatenate([sums[BASE, None], sums[BASE] - sums[ROWS + 1 :]])[self._labels]
+        return self.sheet(errors, sums[ROWS], distinct)
 
     def sheet(self, errors: NDArray[Any], rows: NDArray[Any], distinct: Marks) -> Sheet:
         least = errors.min(axis=0) * float(self.prices.error)
