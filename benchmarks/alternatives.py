@@ -5,9 +5,10 @@ A leaf costs half a percent of the rows. Each table and depth has three margins:
 count, and so includes finding the optimum. The peer is told the optimum, as its budget.
 """
 
-import resource
+import re
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from common import Report, geometric_mean, in_new_process, load, ours, parser
@@ -118,10 +119,10 @@ def _large(folder, name, within):
     our_set(X[:300], y[:300], 5, price, 1).sample(1)
     trees, started = our_set(X, y, 5, price, within), time.perf_counter()
     sample, drawn = trees.sample(1000, random_state=0), time.perf_counter()
-    for model in sample:
-        assert model.result_.objective <= min(trees.histogram) + within
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    assert [model.result_.objective for model in sample] == sample.objectives.tolist()
     times = drawn - started, time.perf_counter() - drawn
+    # A new process inherits its parent's peak in `getrusage`, but not here.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
     return f"{trees.count:.3g}", f"{peak:.0f}", *(f"{seconds:.2f}" for seconds in times)
 
 

@@ -1,10 +1,12 @@
 """Constraints: fairness beside pystreed's, and the others beside our own unconstrained search.
 
+`anytime` is a fair fit of the raw table with default cuts, and `fronts` the exact fronts.
 The columns that a constraint names are those of the unconstrained optimum's top levels, so that
 each one binds. Every run has one core.
 """
 
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -55,11 +57,29 @@ def fairness(report, arguments):
     report.row(size, f"{seconds:.3f}", f"{theirs:.1f}", ratio, errors(model), wrong, 5)
 
 
+def anytime(report, arguments):
+    frame = pd.read_csv(arguments.data / "tables" / "adult.csv.gz")
+    y = frame.pop(frame.columns[-1])
+    ours(3, constraints=[c.DemographicParity("sex", 0.01)]).fit(frame[:400], y[:400])
+    headings = "errors on four cuts", "s", "errors by default in 10 s", "found at s", "status"
+    report.table("raw adult, tolerance", *headings, "no more errors")
+    for tolerance in (0.01, 0.05):
+        parity = [c.DemographicParity("sex", tolerance)]
+        few = ours(3, constraints=parity, max_thresholds=4).fit(frame, y).result_
+        assert few.optimal
+        with warnings.catch_warnings(action="ignore"):
+            own = ours(3, constraints=parity, time_limit=10).fit(frame, y).result_
+        found = next(step.seconds for step in own.history if step.objective == own.objective)
+        cells = few.objective, f"{few.seconds:.1f}", own.objective, f"{found:.1f}", own.status
+        report.row(tolerance, *cells, own.objective <= few.objective)
+
+
 def fronts(report, arguments):
     X, y = adult(arguments.data)
     model = ours(3, constraints=[c.DemographicParity(0)], time_limit=arguments.cap / 2)
     plain = ours(3, time_limit=arguments.cap / 2)
-    report.table("query on adult, depth 3", "seconds", "trees", "complete")
+    model.fairness_front(X[:500, :12], y[:500])
+    report.table("query on adult, depth 3", "seconds (fronts: target 30)", "trees", "complete")
     for name, ask in {
         "fairness_front(step=0.001)": lambda: model.fairness_front(X, y, step=0.001),
         "fairness_front()": lambda: model.fairness_front(X, y),
@@ -118,7 +138,7 @@ def rules(report, arguments):
 
 
 def main():
-    parts = {"fairness": fairness, "rules": rules, "fronts": fronts}
+    parts = {"fairness": fairness, "anytime": anytime, "rules": rules, "fronts": fronts}
     options = parser(__doc__, parts)
     options.add_argument("--sets", nargs="+", default=DEPTH_4)
     options.add_argument("--cap", type=float, default=120, help="seconds for each run")

@@ -93,6 +93,9 @@ class Fairness(Constraint):
 class DemographicParity(Fairness):
     """Limit the gap between two groups in the share of rows that are predicted positive.
 
+    `result_.constraints` has the `gap` that was reached, and as `probability_gap` that between the
+    groups' means of `predict_proba`, which is not limited.
+
     Parameters
     ----------
     column : str or int

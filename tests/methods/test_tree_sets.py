@@ -175,7 +175,7 @@ def test_every_tree_is_as_likely_in_a_sample(table):
     assert again.objectives.tolist() != trees.sample(len(sample), 2).objectives.tolist()
 
 
-@pytest.mark.parametrize("listed", [4, 8192], ids=["graph", "list"])
+@pytest.mark.parametrize("listed", [4, 1024], ids=["graph", "list"])
 @pytest.mark.parametrize("objective", ["error", "brier"])
 def test_answers_about_new_rows_are_those_of_the_models(listed, objective, monkeypatch):
     monkeypatch.setattr(ranking, "_LISTED", listed)

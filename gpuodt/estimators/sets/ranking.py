@@ -31,7 +31,7 @@ from gpuodt.search.result import Solution
 T = TypeVar("T")
 
 _FIRST_ROUND, _GROWTH = 16, 8
-_LISTED = 8192  # ranks
+_LISTED = 1 << 16  # ranks, at which a round ends
 _TREE_BYTES = 2000  # a listed tree, with the subtrees that a round holds for it
 
 

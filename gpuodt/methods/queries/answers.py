@@ -14,8 +14,7 @@ import numpy as np
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.methods.queries.below import SWEPT
 from gpuodt.methods.queries.collectors import Best, Found
-from gpuodt.methods.queries.conclusion import Answer as Answer
-from gpuodt.methods.queries.conclusion import costed
+from gpuodt.methods.queries.conclusion import Answer, costed
 from gpuodt.methods.queries.explorer import Explorer, Linear
 from gpuodt.methods.queries.inquiry import Inquiry, Size, Stage
 from gpuodt.methods.queries.metric_search import GRAIN, MetricSearch
@@ -102,6 +101,7 @@ def additive(inquiry: Inquiry, best: Best) -> Stage:
     prices = inquiry.base.prices
     floor = prices.as_objective(prices.least)[0]
     for term in inquiry.rules.terms:
+        # The floor says something only about the tightest of limits.
         if term.signed and term.limit < inquiry.subject.prepared.bits.n_rows:
             floor = max(floor, float(inquiry.parity_floor(term)(np.array([term.limit]))[0]))
     inquiry.bound = lambda: max(floor, whole.certified)

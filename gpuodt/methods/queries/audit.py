@@ -39,7 +39,7 @@ class Audit:
         self._leaves = np.flatnonzero(nodes.test < 0).tolist()
         self._literals: dict[int, list[int]] = {0: []}
         self._columns: dict[int, list[int]] = {0: []}
-        for node, test in enumerate(nodes.test.tolist()):
+        for node, test in enumerate(nodes.test.tolist() if self._requirements.constraints else ()):
             for answer, child in enumerate(nodes.children[node].tolist() if test >= 0 else ()):
                 column = int(subject.prepared.bits.column_of(test))
                 self._literals[child] = [*self._literals[node], 2 * column + answer]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gpuodt.backends.protocol import Subtrees, Sweep
 from gpuodt.methods.queries.places import Cells, Indices, Places, Pricer, Sheet
 from gpuodt.objectives.leaves import Reals
-from gpuodt.objectives.prices import NO_BOUND, Prices
+from gpuodt.objectives.prices import NO_BOUND
 from gpuodt.search.batch import Answer, BlockRequest, Listener, PartialBlock
 from gpuodt.search.cache import Cache
 from gpuodt.search.driver import Driver
@@ -168,13 +168,12 @@ class Below:
     def _read(self, nodes: list[Node], errors: Any) -> list[_Swept]:
         """`errors` is that of `Subtrees`."""
         prices, depth, sized = self._prices, nodes[0].depth, nodes[0].leaves
-        if len(errors[0]) > 1 and not sized:
-            costs = [_costs(errors[:, size], prices) + size * prices.split for size in range(4)]
-            cells = reduce(np.minimum, costs)[None]
-        else:
-            cells = _costs(errors.swapaxes(0, 1), prices)
-            cells += prices.split * np.arange(len(cells)).reshape(-1, 1, 1, 1, 1, 1)
-            cells = np.minimum.accumulate(cells) if sized else cells
+        splits = prices.split * np.arange(errors.shape[1]).reshape(-1, 1, 1, 1, 1, 1)
+        cells = errors.swapaxes(0, 1) * float(prices.error)
+        cells += splits
+        cells = np.minimum.accumulate(cells) if sized else cells.min(axis=0, keepdims=True)
+        # A cell that has any legal subtree is also a legal leaf.
+        np.copyto(cells, np.inf, where=errors[:, -1] >= prices.illegal)
         if depth == SWEPT:
             cells = np.minimum(cells, cells.transpose(0, 1, 3, 2, 5, 4))
         sides = cells[:, :, 1, :, 0]  # [size, node, answer, position]
@@ -197,10 +196,6 @@ class Below:
             own = cells[:, at].copy() if depth == SWEPT else None
             tables.append(_Swept(position, sides[:, at].copy(), own, least))
         return tables
-
-
-def _costs(errors: NDArray[Any], prices: Prices) -> Reals:
-    return np.where(errors < prices.illegal, errors * float(prices.error), np.inf)
 
 
 def _best_stump(sheet: Sheet) -> Reals:

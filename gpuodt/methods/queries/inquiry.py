@@ -23,6 +23,7 @@ from gpuodt.methods.queries.branching import Branching
 from gpuodt.methods.queries.collectors import Best, Collector, Relay
 from gpuodt.methods.queries.joins import OutOfRoom
 from gpuodt.methods.queries.journal import Journal
+from gpuodt.methods.queries.labels import by_kinds, chooser
 from gpuodt.methods.queries.listing import Listing
 from gpuodt.methods.queries.meter import Meter
 from gpuodt.methods.queries.parity import least_costs
@@ -31,7 +32,6 @@ from gpuodt.methods.queries.rules import Term
 from gpuodt.methods.queries.subject import Subject
 from gpuodt.methods.queries.trees import Trees
 from gpuodt.objectives.choices import Clipped
-from gpuodt.objectives.impurity import Impurity
 from gpuodt.objectives.leaves import Reals
 from gpuodt.objectives.rewards import Rewards
 from gpuodt.objectives.rounded import Rounded
@@ -50,8 +50,6 @@ from gpuodt.search.solver import new_run, open_driver
 _QUICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.25  # for the stumps, when the time ran out before them
 _COARSEST_GRAIN = 1e-8  # as a share of the lone leaf's errors
-_FEW_KINDS = 16
-_TIE = 1e-12  # relative, between the costs of two classes
 
 
 class Size(NamedTuple):
@@ -99,9 +97,8 @@ class Inquiry:
         self.journal: Journal = (
             parent.journal if parent else Journal(subject, problem, options, self._driver)
         )
-        self.base = Pricer(
-            self._driver.space, self._n_classes, budget.memory.limit, choose=self._chooser()
-        )
+        choose = chooser(self.rounded.objective, subject.labelled)
+        self.base = Pricer(self._driver.space, self._n_classes, budget.memory.limit, choose=choose)
         self.rules = bind(subject, self._tally)
         # The errors of the lone leaf, with each label.
         self.leaf_errors = Places.root().read(self.base).errors[:, 1, 0, 0].astype(np.float64)
@@ -281,20 +278,6 @@ class Inquiry:
         self._priced.close()
         self._driver.abandon()
 
-    def _chooser(self) -> Callable[[Reals], Indices] | None:
-        """Under a score of the class shares, a leaf predicts its cheapest class."""
-        objective, labelled = self.rounded.objective, self.subject.labelled
-        if not (labelled and isinstance(objective, Impurity)):
-            return None
-        costs = 1 - np.eye(len(labelled.classes)) if labelled.costs is None else labelled.costs
-        regrets = (costs - costs.min(axis=1, keepdims=True)).T
-
-        def choose(sums: Reals) -> Indices:
-            by_label = np.tensordot(regrets, objective.class_weights(sums), 1)
-            return (by_label <= by_label.min(axis=0) * (1 + _TIE)).argmax(axis=0)
-
-        return choose
-
     def _row_costs(self) -> Reals:
         objective, labelled = self.rounded.objective, self.subject.labelled
         assert labelled
@@ -302,23 +285,9 @@ class Inquiry:
             objective.regrets().copy() if isinstance(objective, Clipped) else labelled.row_costs()
         )
 
-    def _by_kind(self, costs: Reals) -> ByKind | None:
-        if self._kinds is None:
-            return None
-        tally, kind_of, first = self._kinds
-        if (costs != costs[:, first].take(kind_of, axis=1)).any():
-            return None
-        return ByKind(tally, costs[:, first] - costs[:, first].min(axis=0))
-
     @cached_property
-    def _kinds(self) -> tuple[Tally, Indices, Indices] | None:
-        """By class and group: a tally, each row's kind, and a row of each. None for many kinds."""
-        assert self.subject.labelled
-        kinds = self.subject.labelled.numbers.astype(np.intp)
-        for groups in self.subject.requirements.groups.values():
-            kinds = np.unique(3 * kinds + groups.of_row, return_inverse=True)[1]
-        _, first, kinds = np.unique(kinds, return_index=True, return_inverse=True)
-        return (self._tally(kinds, len(first)), kinds, first) if len(first) <= _FEW_KINDS else None
+    def _by_kind(self) -> Callable[[Reals], ByKind | None]:
+        return by_kinds(self.subject, self._tally)
 
     @contextmanager
     def _on_rung(self, columns: Indices) -> Iterator[Inquiry]:

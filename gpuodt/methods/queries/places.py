@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ Marks = NDArray[np.bool_]
 T = TypeVar("T")
 
 _MANY_PLACES = 16  # fewer do not pay for packing the rows that they share
+_WORDS_FOR_A_DEVICE = 1 << 16  # a larger table is left to the GPU's surveys
 
 
 class Places:
@@ -109,7 +110,8 @@ class Tally:
     @cached_property
     def paths(self) -> CpuPaths | None:
         """The compiled way to read many places, if there is one and it has room."""
-        if not has_numba(self._backend):
+        is_slower = self._backend.name == "cuda" and self._data.columns.size > _WORDS_FOR_A_DEVICE
+        if is_slower or not has_numba(self._backend):
             return None
         from gpuodt.backends.cpu.deep.backend import stack_bytes
         from gpuodt.backends.cpu.deep.paths import CpuPaths
@@ -163,7 +165,8 @@ class Pricer:
         sums_up = isinstance(loss, Sums) and loss.leaf.kind == LEAST_SUM
         self.has_labels = sums_up or isinstance(loss, Errors)
         self._labels = slice(n_labels)
-        self.classes = Tally(space.backend, space.data, room) if isinstance(loss, Errors) else None
+        backend = cast("BitsetBackend", space.backend)
+        self.classes = Tally(backend, space.data, room) if isinstance(loss, Errors) else None
 
     def value(self, cost: Reals) -> Reals:
         return self.prices.offset + self.prices.unit * (cost / self.prices.error)
