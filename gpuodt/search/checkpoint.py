@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 import zipfile
 from collections.abc import Callable
 from itertools import accumulate, islice, pairwise
@@ -107,8 +108,12 @@ class Checkpoint:
         }
         for number, block in enumerate(snapshot.blocks.values()):
             arrays[f"errors{number}"], arrays[f"top{number}"] = block.arrays
-        with replace_atomically(self.path) as draft, draft.open("wb") as file:
-            np.savez(file, digest=_bytes(_digest(arrays)), **arrays)
+        try:
+            with replace_atomically(self.path) as draft, draft.open("wb") as file:
+                np.savez(file, digest=_bytes(_digest(arrays)), **arrays)
+        except OSError as error:
+            message = f"The checkpoint could not be saved, and the search goes on: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def read(self, restore: Callable[[dict[str, Any], Snapshot], None]) -> None:
         """Hand on the header and the open work, if there is a file yet."""

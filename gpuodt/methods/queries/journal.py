@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -109,11 +108,7 @@ class Journal:
             "cuts": [[value, *amounts.tolist()] for value, amounts in self.cuts],
             "explorers": {key: asdict(progress) for key, progress in self._progress.items()},
         }
-        try:
-            self._checkpoint.write(self._driver, fields)
-        except OSError as error:
-            message = f"The checkpoint could not be saved, and the search goes on: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._checkpoint.write(self._driver, fields)
 
     def _restore(self, header: dict[str, Any], snapshot: Snapshot) -> None:
         self._saved = header["driver"], snapshot
