@@ -12,6 +12,7 @@ ILLEGAL, ILLEGAL_TICKS = 2**29, 2**56
 NO_BOUND = -(2**58)  # a lower bound that says nothing
 
 _MAX_SPLITS = 2**24
+_NO_PENALTY = Fraction(0)
 _MAX_PRICE = 2**52  # ticks; no split gains as much
 
 
@@ -34,6 +35,8 @@ class Prices:
     @classmethod
     def of(cls, split_penalty: float, n_rows: int, unit: float = 1.0) -> Prices:
         """For errors that are counted."""
+        if not split_penalty:
+            return cls(1, 0, _NO_PENALTY, n_rows, unit)
         # The decimal as typed: ten splits at 0.1 are worth exactly one error.
         penalty = Fraction(str(min(split_penalty / unit, n_rows)))
         ratio = _small_equivalent(penalty)
@@ -59,7 +62,8 @@ class Prices:
         return errors * self.error + splits * self.split
 
     def objective(self, errors: int, splits: int) -> float:
-        return self.offset + self.unit * float(errors + splits * self.penalty)
+        price, scale = self.penalty.as_integer_ratio()
+        return self.offset + self.unit * ((int(errors) * scale + int(splits) * price) / scale)
 
     def as_objective(self, cost: int) -> tuple[float, float]:
         """The least and the greatest objective of a tree with this cost.

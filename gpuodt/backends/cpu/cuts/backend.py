@@ -20,6 +20,7 @@ from gpuodt.objectives.leaves import POISSON, SQUARED
 
 _WORK_BYTES = 1 << 29  # for all threads, of which each holds a cover's rows on every axis
 _INTERVALS = 4096
+_SURVEY_TYPES = tuple(map(np.dtype, (np.float64, np.int32, np.intp, np.float64, np.int32)))
 
 
 class CpuCuts:
@@ -45,12 +46,12 @@ class CpuCuts:
             self._cell_seconds = 2e-9 * min(len(table.inputs), 2) * (1 + 2 * (table.min_leaf > 1))
         statistics: Any = table.base.astype(kind), table.inputs.T.astype(kind, "C")
         self._data = Data(ranks, order, table.ends, *statistics)
-        self._cell_seconds *= table.ends.sum() / order.size
+        self._cell_seconds *= sum(table.ends.tolist()) / order.size
         self._buffers = threading.local()
         self.survey = compiled_survey(table)
 
     def sweep(self, job: CutSweep, stop: Stop) -> Roots:
-        roots = Roots(job.bound.copy(), np.zeros_like(job.bound), np.zeros_like(job.bound))
+        roots = Roots(job.bound.copy(), *np.zeros((2, len(job.bound)), np.int64))
         axes = self._axis_of(job.itemsets >> 1)
         covers = job.itemsets, axes, job.min_leaf, job.unsplit, job.lower
         orders = Job(*covers, job.first, job.last, job.error, job.split, job.ties, *roots)
@@ -68,12 +69,13 @@ class CpuCuts:
         if not hasattr(self._buffers, "all"):
             n_axes, n_rows = self._data.order.shape
             kind, n_inputs = self._data.base.dtype, self._data.inputs.shape[1]
+            vectors = aligned((RELAXED + 1 + 3 * (n_inputs + 1)) * LANES, kind).reshape(-1, LANES)
             work = Work(
                 np.empty((n_axes, n_rows + 1), np.int32),
                 np.empty(n_axes, np.int64),
                 np.empty(n_rows, np.uint32),
-                aligned((RELAXED + 1) * LANES, kind).reshape(-1, LANES),
-                aligned(3 * (n_inputs + 1) * LANES, kind).reshape(-1, LANES),
+                vectors[: RELAXED + 1],
+                vectors[RELAXED + 1 :],
             )
             intervals = np.empty((n_axes + _INTERVALS + SPARE_INTERVALS, FIELDS), np.int64)
             self._buffers.all = work, intervals, *np.zeros((2, PROBES, FIELDS), np.int64)
@@ -92,8 +94,7 @@ def compiled_survey(table: Table) -> Callable[[NDArray[np.bool_], int], CutSurve
     unit = table.leaf.unit if table.leaf.kind == SQUARED else 0.0
 
     def best_cuts(inside: NDArray[np.bool_], min_leaf: int) -> CutSurvey:
-        kinds = np.float64, np.int32, np.intp, np.float64, np.int32
-        best = CutSurvey._make(np.empty(n_axes, kind) for kind in kinds)
+        best = CutSurvey._make([np.empty(n_axes, kind) for kind in _SURVEY_TYPES])
         scratch = np.empty(n_rows + 1, np.int32), np.zeros((2, statistics.shape[1]))
         marks = inside.view(np.uint8)
         scan(ranks, order, table.ends, statistics, unit, marks, min_leaf, *scratch, best)
