@@ -37,7 +37,8 @@ class OptimalTreeClassifierCV(TreeClassifier, TunedTree):
     scoring : str, callable or None, default=None
         A scikit-learn scorer. None is the objective on the held-out rows, with their weights and
         costs; under an objective of your own, accuracy. With more than two classes, "roc_auc" is
-        the mean for each against the rest.
+        the mean for each against the rest. Of two classes, neither of them 1, a named scorer takes
+        the last as positive.
     objective : "auto", or as for `OptimalTreeClassifier`, default="auto"
         "auto" is "brier" under a scorer of that, "log_loss" under any other scorer of probabilities
         or ranks, and else "error".

@@ -17,6 +17,8 @@ from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, OptimalTreeRe
 from gpuodt import constraints as c
 from gpuodt.estimators.fitting.querying import QueryTraining
 from gpuodt.estimators.tuning import tuner
+from gpuodt.estimators.tuning.folds import Folds
+from gpuodt.estimators.tuning.grid import Grid
 from gpuodt.estimators.tuning.tuner import Tuner
 from tests.support.clock import FakeClock
 
@@ -47,8 +49,15 @@ def test_batches_need_no_frontier_and_score_as_separate_fits(table, scoring, mon
         "few cuts": X + rng.integers(2, size=X.shape),
         "many cuts": X + rng.random(X.shape),
     }[table]
-    results = pd.DataFrame(chooser(backend="cpu", cv=2, scoring=scoring).fit(X, y).cv_results_)
-    for row in results.itertuples():
+    tuned = chooser(backend="cpu", cv=2, scoring=scoring).fit(X, y)
+    direct = OptimalTreeClassifier(**tuned.best_params_).fit(X, y)
+    assert (tuned.export_text(), tuned.result_.scope) == (
+        direct.export_text(),
+        direct.result_.scope,
+    )
+    best = (next(iter(each.best_trees(k=1))) for each in (tuned.best_estimator_, direct))
+    assert len({each.export_text() for each in best}) == 1
+    for row in pd.DataFrame(tuned.cv_results_).itertuples():
         expected = cross_val_score(OptimalTreeClassifier(**row.params), X, y, cv=2, scoring=scoring)
         assert [row.split0_test_score, row.split1_test_score] == list(expected)
 
@@ -132,6 +141,24 @@ def test_folds_and_the_final_tree_are_monotone(kind):
     values = getattr(rising, "predict_proba", rising.predict)(X[:3]).reshape(3, -1)[:, -1]
     assert (np.diff(values) >= 0).all()
     assert (free.best_score_, rising.best_score_) == pytest.approx((0, -1 / 6))
+
+
+@pytest.mark.parametrize("scoring", ["average_precision", "neg_brier_score", "recall"])
+def test_the_last_of_two_text_labels_is_positive(scoring):
+    X, y = noisy_xor(60)
+    scores = (
+        chooser(1, cv=2, scoring=scoring).fit(X, labels).cv_results_["mean_test_score"].tolist()
+        for labels in (y, np.array(["no", "yes"])[y])
+    )
+    assert next(scores) == next(scores)
+
+
+@pytest.mark.parametrize(("n_columns", "cuts"), [(4, {3, 12}), (250, {2}), (600, {"auto"})])
+def test_a_wide_table_gets_fewer_cuts(n_columns, cuts):
+    X, y = np.random.default_rng(0).random((30, n_columns)), np.arange(30) % 2
+    model = chooser(1, scoring="roc_auc")
+    grid = Grid.of(model, Folds(model, X, y, None, 2, None), estimates=True)
+    assert {search["max_thresholds"] for search in grid.searches} == cuts
 
 
 def test_a_given_value_is_kept():

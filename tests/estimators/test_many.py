@@ -135,11 +135,12 @@ def test_the_optimum_over_every_threshold_is_that_of_exhaustive_search(min_leaf,
     monkeypatch.setattr("gpuodt.data.selection._FEW_TESTS", 0)
     monkeypatch.setattr("gpuodt.data.selection._FEW_TESTS_A_COLUMN", 0)
     rng = np.random.default_rng(min_leaf)
-    X, targets = rng.integers(12, size=(40, 2)), rng.integers(3, size=(2, 40))
+    X, targets = rng.integers(12, size=(40, 2)), rng.integers(3, size=(4, 40))
     cuts = (X[:, :, None] <= np.arange(11)).reshape(40, -1)
     sizes = [{"max_leaf_nodes": leaves} for leaves in range(2, 9)]
     for y in targets:
-        fits = fit_many(OptimalTreeClassifier(min_samples_leaf=min_leaf), X, y, parameters=sizes)
+        model = OptimalTreeClassifier(min_samples_leaf=min_leaf)
+        fits = assert_like_a_loop(model, X, y, parameters=sizes)
         assert (n_batched(fits), "distinct" in fits[-1].result_.scope) == (7, False)
         expected = [naive.optimum(cuts, y, 3, min_leaf, 0, leaves) for leaves in range(2, 9)]
         assert fits.objectives.tolist() == expected
@@ -175,6 +176,14 @@ def test_other_tables_give_the_trees_of_a_loop(kind, backend):
         X = X > 1
     lists = {"rows": resamples(4, 90, 9, fewest=20), "parameters": limits(5, 9)}
     assert n_batched(assert_like_a_loop(model, X, y, "cpu", **lists)) == 9
+
+
+def test_rows_of_weight_zero_are_left_out_over_every_threshold():
+    weights = np.random.default_rng(0).random((2, 110)) < 0.8
+    assert (
+        n_batched(assert_like_a_loop(OptimalTreeClassifier(2), *numbers(0), sample_weights=weights))
+        == 2
+    )
 
 
 def test_no_fit_sees_other_rows():

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from gpuodt import search
+from gpuodt.data import threads
 from gpuodt.data.ranks import Ranks
 from gpuodt.data.table import Table
 from gpuodt.estimators.fitting.client import SharesClient
@@ -116,20 +117,22 @@ class OptimalTree(SearchEstimator):
     def _search(self, X: Any, y: Any, sample_weight: Any) -> None:
         """Fit, and leave it to the caller to tell of a missing proof."""
         settings = read_settings(self)
-        training = self._train(X, y, sample_weight, settings)
-        problem = training.problem(settings)
-        try:
-            solution = training.solve(problem, settings.options)
-        except search.Interrupted as stop:
-            solution = stop.solution
-        training, solution = training.refine(problem, settings, solution)
+        with threads.using(settings.options.n_jobs):
+            training = self._train(X, y, sample_weight, settings)
+            problem = training.problem(settings)
+            try:
+                solution = training.solve(problem, settings.options)
+            except search.Interrupted as stop:
+                solution = stop.solution
+            training, solution = training.refine(problem, settings, solution)
         self._conclude(training, problem, settings.options, solution)
-        names = ("constraints", *self._objective_parameters)
-        parameters = {name: getattr(self, name) for name in names}
-        tests = solution.nodes.test
-        self._memory = _Memory(training, parameters, tests[tests >= 0].tolist())
+        self._remember(training, [test for test in solution.nodes.test.tolist() if test >= 0])
         if solution.result.status == "interrupted":
             raise KeyboardInterrupt
+
+    def _remember(self, training: Training, tests: list[int]) -> None:
+        names = ("constraints", *self._objective_parameters)
+        self._memory = _Memory(training, {name: getattr(self, name) for name in names}, tests)
 
     def _conclude(
         self, training: Training, problem: Problem, options: SearchOptions, solution: Solution

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import traceback
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,6 +108,12 @@ class ManyFits(Sequence[Any]):
         masked = np.ma.masked_array(out)
         masked[is_absent] = np.ma.masked
         return masked
+
+    def _every_cut(self) -> list[int] | None:
+        """The cuts in use, if the first fits are a batch over ranked rows."""
+        holder = self._kept[0].holder if self._kept else None
+        is_ranked = isinstance(holder, ShallowTrees) and holder.has_every_cut
+        return list(cast(ShallowTrees, holder).conditions) if is_ranked else None
 
     def _keep(self, fitted: Fitted) -> None:
         fit, outcome = fitted

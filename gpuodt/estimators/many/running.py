@@ -13,16 +13,17 @@ from gpuodt.backends import compiling
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
 from gpuodt.data.threads import thread_count
 from gpuodt.estimators.fitting.optimal import OptimalTree
-from gpuodt.estimators.many.batches import Batch, Batcher, Solved
+from gpuodt.estimators.many.batches import Batch, Batcher
 from gpuodt.estimators.many.requests import Requests
 from gpuodt.estimators.many.results import Fitted, ManyFits
+from gpuodt.estimators.many.solving import Solved
 
 _POLL_SECONDS = 0.05
 _STREAMS_PER_DEVICE = 2
 
 
 def run(
-    requests: Requests, into: ManyFits, poll: Callable[[], None], batches_only: bool = False
+    requests: Requests, into: ManyFits, poll: Callable[[], object], batches_only: bool = False
 ) -> None:
     """Calls `poll` often. If that or Ctrl-C raises, the fits that are done are in `into`.
 

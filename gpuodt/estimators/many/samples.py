@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.shallow.protocol import Fits
-from gpuodt.data.binary import pack_binary
-from gpuodt.data.bitsets import Bitsets, by_row, unpack
+from gpuodt.data.binary import binary_condition, binary_schema, pack_binary
+from gpuodt.data.bitsets import MAX_TESTS, Bitsets, by_row, distinct_columns, unpack
 from gpuodt.data.labels import Labels, read_labels
-from gpuodt.data.prepare import ClassTarget, Prepared, prepare_for, prepare_packed
+from gpuodt.data.prepare import ClassTarget, Prepared, prepare_for
+from gpuodt.data.schema import Kind
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.series import Series
 from gpuodt.data.table import Table, numeric_matrix, open_table, take_rows
 from gpuodt.estimators.fitting.inputs import read_weights
 from gpuodt.estimators.many.requests import Requests, Rows
+from gpuodt.estimators.many.trees import Tests
 from gpuodt.estimators.many.variants import Shape
 
 _MEAN_WEIGHT = 8  # whole weights are repeated rows up to this
@@ -38,6 +40,31 @@ class Sample(NamedTuple):
         return len(self.rows) if self.weights is None else int(self.weights.sum())
 
 
+class Binary(NamedTuple):
+    """A table of zeros and ones, without the columns that are constant or repeat another."""
+
+    tests: Tests
+    answers: NDArray[np.uint8]
+    n_tests: int
+
+
+def _binary(matrix: Any, names: tuple[str, ...] | None) -> Binary | None:
+    if (packed := pack_binary(matrix)) is None:
+        return None
+    n_rows, n_columns = matrix.shape
+    kind: Kind = "boolean" if matrix.dtype.kind == "b" else "number"
+    columns = by_row(packed.view(np.uint64)).view(np.uint64)[:n_columns]
+    every_row = np.packbits(np.arange(64 * columns.shape[1]) < n_rows, bitorder="little")
+    kept = np.flatnonzero(distinct_columns(columns, every_row.view(np.uint64))).tolist()
+    schema = binary_schema(n_columns, names, kind)
+    tests = Tests(
+        schema, "every 0/1 column", False, lambda test: binary_condition(kind, kept[test])
+    )
+    return (
+        Binary(tests, by_row(columns[kept])[:n_rows], len(kept)) if len(kept) <= MAX_TESTS else None
+    )
+
+
 class Source:
     """A table of zeros and ones has its columns as tests, whichever rows a fit takes.
 
@@ -50,15 +77,7 @@ class Source:
         self.n_columns = self._table.shape[1]
         self._matrix = numeric_matrix(requests.X, self._table)
         self._labels: tuple[Any, Labels] | None = None
-        self.binary: Prepared | None = None
-        if self._matrix is not None and (packed := pack_binary(self._matrix)) is not None:
-            one_class = ClassTarget(Labels(np.zeros(1), np.zeros(len(packed), np.uint8)))
-            dtype, names = self._matrix.dtype, self._table.names
-            self.binary = prepare_packed(packed, self.n_columns, dtype, names, one_class)
-            # Without the columns that are constant or repeat another.
-            bits = np.unpackbits(packed, axis=1, bitorder="little")[:, self.binary.bits.source]
-            self.answers = np.zeros((len(packed), -(-bits.shape[1] // 64) * 8 or 8), np.uint8)
-            self.answers[:, : -(-bits.shape[1] // 8)] = np.packbits(bits, 1, "little")
+        self.binary = None if self._matrix is None else _binary(self._matrix, self._table.names)
 
     def sample(self, rows: Any, y: Any, weights: Any) -> Sample | None:
         """None if only the whole search can weigh these rows. What is wrong with them is raised."""

@@ -31,13 +31,32 @@ class Origin(NamedTuple):
     seconds: float  # for each of its fits
 
 
+class Tests(NamedTuple):
+    """What the tests of a batch stand for."""
+
+    schema: Schema
+    words: str
+    has_every_cut: bool  # they are the cuts of `Ranks`, which need not be distinct
+    condition: Callable[[int], tuple[Condition, bool]]  # as that of `Prepared`
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> Tests:
+        bits = prepared.bits
+        return cls(
+            prepared.schema,
+            prepared.words,
+            isinstance(bits, Ranks),
+            lambda test: prepared.condition(int(bits.sources(test + 1))),
+        )
+
+
 class ShallowTrees(NamedTuple):
     """Fits over one list of tests. It holds no rows. Arrays and lists are by fit."""
 
     schema: Schema
-    conditions: dict[int, tuple[Condition, bool]]  # of the tests in use, as `Prepared` gives them
     words: str
-    has_every_cut: bool  # the tests are the cuts of `Ranks`, which need not be distinct
+    has_every_cut: bool
+    conditions: dict[int, tuple[Condition, bool]]  # of the tests in use
     origin: Origin
     shapes: list[Shape]
     classes: list[NDArray[Any]]  # a sample may lack some of its target's
@@ -48,20 +67,18 @@ class ShallowTrees(NamedTuple):
     @classmethod
     def of(
         cls,
-        prepared: Prepared,
+        tests: Tests,
         origin: Origin,
         shapes: list[Shape],
         classes: list[NDArray[Any]],
         trees: Trees,
-        source: Callable[[int], int] = int,
     ) -> ShallowTrees:
-        """`source` gives the number by which `prepared` knows a test."""
         used = np.unique(trees.tests).tolist()
         return cls(
-            prepared.schema,
-            {test: prepared.condition(source(test)) for test in used if test >= 0},
-            prepared.words,
-            isinstance(prepared.bits, Ranks),
+            tests.schema,
+            tests.words,
+            tests.has_every_cut,
+            {test: tests.condition(test) for test in used if test >= 0},
             origin,
             shapes,
             classes,

@@ -8,8 +8,6 @@ from dataclasses import KW_ONLY, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
 from gpuodt.estimators.fitting.constructor import with_parameters
 from gpuodt.estimators.fitting.convergence import warn
@@ -62,8 +60,7 @@ class TunedTree(SearchEstimator):
         fixed = self._objective_for(parameters)
         problem, options, *_ = read_settings(base := self._model(parameters, **fixed))
         folds = Folds(base, X, y, sample_weight, self.cv, groups)
-        n_rows = len(folds.y) if folds.weights is None else np.count_nonzero(folds.weights)
-        grid = Grid.of(self, folds.table, int(n_rows), self._estimates(base.objective))
+        grid = Grid.of(self, folds, self._estimates(base.objective))
         model = partial(self._model, parameters | fixed | grid.searches[0])
         for search in grid.searches:
             read_settings(model(**search))
@@ -77,10 +74,9 @@ class TunedTree(SearchEstimator):
         def fit_best(time_limit: float) -> None:
             results = tabulate(tuner.trials, grid, fixed)
             best = results["params"][self._best(results)]
-            fits.append(
-                (model(**{"shrinkage": grid.strengths[0]} | best, time_limit=time_limit), results)
-            )
-            fits[-1][0]._search(folds.X, y, sample_weight)
+            best = {"shrinkage": grid.strengths[0], **best, "time_limit": time_limit}
+            fits.append((model(**best), results))
+            tuner.fit_on_all(fits[-1][0], y, sample_weight)
 
         try:
             tuner.try_depths(depths)

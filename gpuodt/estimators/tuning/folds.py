@@ -47,7 +47,7 @@ class Folds:
         restrict(model, train, len(self.y))
 
     def _split(self, cv: Any, groups: Any) -> list[tuple[Rows, Rows]]:
-        from sklearn.model_selection import check_cv
+        from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
         rows = np.arange(len(self.y))
         target = self.y if self.labels is None else self.labels.numbers
@@ -63,6 +63,7 @@ class Folds:
                     f"Cross-validation needs {needed}, which n_samples={len(rows)} does not give. "
                     "Use the estimator without CV."
                 )
+            cv = (KFold if self.labels is None else StratifiedKFold)(cv)
         splitter = check_cv(cv, target, classifier=self.labels is not None)
         splits = splitter.split(rows[:, None], target, groups)
         folds = [(self._weighty(rows[train]), self._weighty(rows[test])) for train, test in splits]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuodt.data.table import Table
+from gpuodt.data.effort import Effort, auto_size
+from gpuodt.estimators.tuning.folds import Folds
 
 TUNED = ("min_samples_leaf", "max_thresholds", "shrinkage")
 PLAIN = {"min_samples_leaf": 1, "max_thresholds": "auto", "shrinkage": 0.0}
@@ -27,11 +28,11 @@ class Grid(NamedTuple):
     chosen: tuple[str, ...]  # the parameters that the user left open
 
     @classmethod
-    def of(cls, model: Any, table: Table, n_rows: int, estimates: bool) -> Grid:
+    def of(cls, model: Any, folds: Folds, estimates: bool) -> Grid:
         """`estimates` says that the leaves' values are scored, rather than just their labels."""
         listed = {name: _listed(name, getattr(model, name)) for name in TUNED}
         left_open = [name for name in TUNED if _is_auto(getattr(model, name))]
-        automatic = _automatic(table, n_rows) if estimates and left_open else {}
+        automatic = _automatic(folds, model.max_depth) if estimates and left_open else {}
         listed |= {name: automatic.get(name, [PLAIN[name]]) for name in left_open}
         chosen = (
             name for name in TUNED if listed[name] != [PLAIN[name]] and not _is_one(model, name)
@@ -59,13 +60,24 @@ def _listed(name: str, value: Any) -> list[Any]:
     return list(values)
 
 
-def _automatic(table: Table, n_rows: int) -> dict[str, list[Any]]:
+def _automatic(folds: Folds, depth: int | None) -> dict[str, list[Any]]:
+    n_rows = len(folds.y) if folds.weights is None else int(np.count_nonzero(folds.weights))
     if n_rows >= _SMALL_ROWS:
-        leaves = [max(n_rows // 100, 2 * _LARGE_LEAF), _LARGE_LEAF]
-        return {"min_samples_leaf": leaves, "shrinkage": list(_STRENGTHS)}
-    leaves = list(dict.fromkeys(max(1, round(share * n_rows)) for share in _LEAF_SHARES))
+        return {"min_samples_leaf": [n_rows // 100, _LARGE_LEAF], "shrinkage": list(_STRENGTHS)}
+    return {
+        "min_samples_leaf": list({max(1, round(share * n_rows)): 0 for share in _LEAF_SHARES}),
+        "max_thresholds": _coarse_cuts(folds, n_rows, depth),
+        "shrinkage": list(_STRENGTHS),
+    }
+
+
+def _coarse_cuts(folds: Folds, n_rows: int, depth: int | None) -> list[Any]:
+    """Together the columns get no more tests than "auto" could afford to choose."""
+    table = folds.table
     columns = (table.read(column, table.name(column)) for column in range(table.shape[1]))
-    most_cuts = max(len(set(series.values.tolist())) for series in columns) - 1
-    cuts: list[Any] = [each for each in _COARSE_CUTS if each < most_cuts]
-    cuts += ["auto"] * (len(cuts) < len(_COARSE_CUTS))
-    return {"min_samples_leaf": leaves, "max_thresholds": cuts, "shrinkage": list(_STRENGTHS)}
+    n_cuts = np.array([len(set(series.values.tolist())) - 1 for series in columns])
+    outputs = len(folds.labels.classes) if folds.labels else folds.y[0].size
+    room = auto_size(n_rows, outputs, depth, 2, Effort(outputs + 1))
+    affordable = [n for n in range(1, max(_COARSE_CUTS) + 1) if n_cuts.clip(0, n).sum() <= room]
+    limits = (min(most, len(affordable)) for most in _COARSE_CUTS)
+    return list({(limit if 0 < limit < n_cuts.max() else "auto"): 0 for limit in limits})

@@ -21,6 +21,13 @@ from gpuodt.tree.labels import plain_label
 
 Reals = NDArray[np.float64]
 
+# Scorers that need to know the positive class: their function, and what it reads.
+_OF_POSITIVE = {
+    "average_precision": ("average_precision_score", "predict_proba"),
+    "neg_brier_score": ("brier_score_loss", "predict_proba"),
+    **{name: (f"{name}_score", "predict") for name in ("f1", "precision", "recall", "jaccard")},
+}
+
 
 class HeldOut:
     """The rows that one fold leaves out."""
@@ -49,17 +56,34 @@ class HeldOut:
 Scorer = Callable[[Any, HeldOut], float]
 
 
-def read_scoring(model: Any, scoring: Any) -> Scorer:
+def read_scoring(model: Any, scoring: Any, labels: Labels | None) -> Scorer:
     if isinstance(scoring, list | tuple | set | dict):
         raise ValueError("The 'scoring' parameter must be one scorer, not a collection.")
-    is_classifier = hasattr(model, "class_weight")
+    is_classifier = labels is not None
     if scoring is None:
         return _class_objective if is_classifier else _value_objective
     if isinstance(scoring, str) and (own := _BY_LEAVES.get((scoring, is_classifier))):
         return own
-    from sklearn.metrics import check_scoring
+    from sklearn import metrics
 
-    scorer = check_scoring(model, scoring)
+    scorer, classes = (
+        metrics.check_scoring(model, scoring),
+        labels.classes.tolist() if labels else [],
+    )
+    if (
+        isinstance(scoring, str)
+        and scoring in _OF_POSITIVE
+        and len(classes) == 2
+        and 1 not in classes
+    ):
+        # scikit-learn's own takes the label 1 for the positive class.
+        function, method = _OF_POSITIVE[scoring]
+        scorer = metrics.make_scorer(
+            getattr(metrics, function),
+            response_method=method,
+            greater_is_better=not scoring.startswith("neg_"),
+            pos_label=classes[-1],
+        )
 
     def score(model: Any, held: HeldOut) -> float:
         weights = {} if held.weights is None else {"sample_weight": held.weights}

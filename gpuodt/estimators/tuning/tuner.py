@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuodt.backends.shallow.protocol import MAX_DEPTH
 from gpuodt.errors import InfeasibleError, NoTreeFoundError
+from gpuodt.estimators.fitting.parameters import read_settings
 from gpuodt.estimators.fitting.training import NoTree
 from gpuodt.estimators.many.requests import Lists, Requests, Rows
 from gpuodt.estimators.many.results import ManyFits
@@ -34,9 +35,10 @@ class Tuner:
     ) -> None:
         """`model` makes a plain estimator with some parameters changed."""
         self._model, self._folds, self._grid, self._budget = model, folds, grid, budget
-        self._scorer = read_scoring(model(), scoring)
+        self._scorer = read_scoring(model(), scoring, folds.labels)
         self._is_accuracy = scoring is None or (isinstance(scoring, str) and scoring == "accuracy")
         self.trials: Trials = {}
+        self._is_ranked = False  # the folds' batches took every cut of many
 
     def try_depths(self, depths: list[int | None]) -> None:
         splits, searches = self._folds.splits, self._grid.searches
@@ -61,6 +63,19 @@ class Tuner:
             # Even a search that is out of time takes some, and a deeper one takes no less.
             if self._budget.seconds() - began > self.share(1):
                 break
+
+    def fit_on_all(self, model: Any, y: Any, sample_weight: Any) -> None:
+        """Over many cuts, the whole search of one size takes as long as all folds' batches."""
+        X, fits = self._folds.X, ManyFits(1)
+        if self._is_ranked:
+            lists = Lists(sample_weights=[sample_weight])
+            requests = Requests(model, X, len(self._folds.y), y, lists)
+            run(requests, fits, self._budget.seconds, batches_only=True)
+        if (cuts := fits._every_cut()) is None:
+            model._search(X, y, sample_weight)
+            return
+        model._remember(model._train(X, y, sample_weight, read_settings(model)), cuts)
+        model._adopt((found := fits[0]).tree_, found.result_)
 
     def share(self, searches_left: int) -> float:
         """The time limit of the next search."""
@@ -96,7 +111,9 @@ class Tuner:
             return
         most = min(model.max_leaf_nodes or 2 ** depths[-1], 2 ** depths[-1])
         sizes = [(d, n) for d in depths for n in range(d + 1, min(2**d, most) + 1)]
-        asked = [{"max_depth": depth, "max_leaf_nodes": leaves} for depth, leaves in sizes]
+        asked: list[dict[str, Any]] = [
+            {"max_depth": depth, "max_leaf_nodes": leaves} for depth, leaves in sizes
+        ]
         if depths[0]:
             sizes, asked = [(0, 1), *sizes], [_ONE_LEAF | {"max_leaf_nodes": 2}, *asked]
         asked = [search | size for search in searches for size in asked]
@@ -108,17 +125,14 @@ class Tuner:
         )
         fits = ManyFits(len(lists.rows))
         try:
-            run(
-                Requests(model, folds.X, len(folds.y), folds.y, lists),
-                fits,
-                bool,
-                batches_only=True,
-            )
+            requests = Requests(model, folds.X, len(folds.y), folds.y, lists)
+            run(requests, fits, self._budget.seconds, batches_only=True)
         except KeyboardInterrupt:
             self._keep(fits, depths, sizes)
             raise
         if (fits.statuses == "optimal").all():
             self._keep(fits, depths, sizes)
+            self._is_ranked = fits._every_cut() is not None
 
     def _keep(self, fits: ManyFits, depths: list[int], sizes: list[tuple[int, int]]) -> None:
         """Score the folds that are finished."""
