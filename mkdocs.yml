@@ -40,9 +40,11 @@ nav:
   - Ask for more:
       - sparse.md
       - objectives.md
+      - monotone.md
       - own-objective.md
       - constraints.md
       - queries.md
+      - many.md
   - Search longer:
       - long-searches.md
       - gpu.md

@@ -28,7 +28,8 @@ its message gives the reason. Weights, `min_samples_leaf`, `max_leaf_nodes`, `sp
   and `"auto"` chooses cuts.
 - `size_frontier`, `best_trees` and the fronts leave a `checkpoint` unused.
 - A function of row positions takes no weights: it applies its own.
-- F1 and MCC take several searches. All but one keep a checkpoint of their own beside the named one.
+- F1, MCC and deep constrained fits take several searches. All but one keep a checkpoint of their
+  own beside the named one.
 - *Similarity* and *relaxation* are lower bounds, which the search uses only where they hold. Under
   a constraint or a listing, they serve the unconstrained search that bounds it.
 - The *subtree search* and the *lattice* solve deep nodes whole. Where they say no, and under

@@ -131,6 +131,45 @@ FAULTS = {
     ("methods/queries/branching.py", "methods/test_tree_sets.py"): {
         "a shared node has the least budget": ("np.maximum.reduceat(", "np.minimum.reduceat("),
     },
+    ("search/frames/thresholds/depth3.py", "search/test_thresholds.py"): {
+        "an interval in arrays takes the wrong probe's bound": ("+ 1, yes[follows]", "+ 1, yes[follows + 1]"),
+        "a probe in arrays keeps the minimum leaf size": ("(place - low, high - place)", "(place - low, 0 * place)"),
+    },
+    ("backends/blocks.py", "backends/test_kernels.py"): {
+        "a deeper tree wins a tie": ("(costs < trees.cost)", "(costs <= trees.cost)"),
+    },
+    ("backends/cpu/shares/estimates.py", "backends/test_shares.py"): {
+        "rival stumps get no exact score": ("most - 2.5 * error", "most - 1e-7 * abs(most) - 1e-30"),
+    },
+    ("backends/cpu/histograms/counting.py", "backends/test_histograms.py"): {
+        "a run overflows its bytes": ("_RUN = 127", "_RUN = 255"),
+        "levels are summed as cuts": ("if not (at and box.is_nested[3]):", "if not at:"),
+    },
+    ("search/frames/binary/histogram_batch.py", "search/test_histograms.py"): {
+        "an earlier top is skipped at the floor": ("tests[: rank + 1]", "tests[:0]"),
+    },
+    ("data/nesting.py", "data/test_nesting.py"): {
+        "the sample alone nests tests": ("if self._are_apart(literal, others[at])", "if True"),
+    },
+    ("methods/monotone/order.py", "methods/test_monotone.py"): {
+        "a missing value is ordered": ("= not schema.columns[column[at - 1]].has_missing", "= True"),
+        "no unseen category": ("len(column.levels) + 1", "len(column.levels)"),
+    },
+    ("estimators/fitting/monotone.py", "methods/test_monotone.py"): {
+        "missing values go to the heavier child": ("self._treat_missing_as_median(tree, solution)", ""),
+    },
+    ("tree/shrinkage.py", "tree/test_shrinkage.py"): {
+        "a node shrinks by its own size": ("kept[parent]", "kept[node]"),
+    },
+    ("tree/onnx_model.py", "tree/test_export_onnx.py"): {
+        "ONNX leaves a threshold out": ('"LessOrEqual"', '"Less"'),
+    },
+    ("tree/sklearn_features.py", "tree/test_export_code.py"): {
+        "a pipeline leaves a threshold out": ("np.nextafter(cut, _LARGEST)", "cut"),
+    },
+    ("tree/rules.py", "tree/test_leaf_table.py"): {
+        "a rule keeps its looser limit": ("low = max(", "low = min("),
+    },
 }
 
 

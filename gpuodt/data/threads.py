@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import joblib
 
-Item, Done = TypeVar("Item"), TypeVar("Done")
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 _LONG_ROWS = 1 << 16  # with fewer, NumPy's calls are too short to gain from releasing the GIL
 _MOST_THREADS = 8  # memory is the limit by then, and each thread holds a column's temporaries

@@ -35,7 +35,7 @@ def move_cuts(
 ) -> Moved:
     """`cuts` has 0 for a leaf. A move may leave a leaf empty, which a search then drops."""
     tree = _Tree(table, list(cuts), children.tolist())
-    levels, rivals = list(tree.levels()), {}
+    levels, rivals = list(tree.levels()), dict[int, list[tuple[float, int]]]()
     settled = 0  # levels in a row on which nothing has moved
     for turn in range(_MOST_PASSES * len(levels)):
         poll()
@@ -74,7 +74,7 @@ class _Tree:
             dict(self._below(0, np.arange(self._table.data.n_rows), nodes)),
         )
         leaves = np.full((table.data.n_rows, 2), -1, np.int32)
-        now, owners = np.full(table.data.n_rows, -1), []
+        now, owners = np.full(table.data.n_rows, -1), list[int]()
         for at, node in enumerate(nodes):
             rows = reached[node]
             for answer, child in enumerate(self._children[node] if self.cuts[node] else [node] * 2):
@@ -82,8 +82,8 @@ class _Tree:
                     leaves[own, answer] = len(owners)
                     owners.append(at)
             now[rows] = leaves[rows, self._answers(node, rows).view(np.uint8)]
-        sums = np.array([np.bincount(now + 1, each, len(owners) + 1)[1:] for each in table.inputs])
-        scores = np.bincount(owners, table.leaf.scores(sums))
+        sums = [np.bincount(now + 1, each, len(owners) + 1)[1:] for each in table.inputs]
+        scores = np.bincount(owners, table.leaf.scores(np.array(sums, float))).astype(float)
         return Level(leaves, np.array(owners, np.int32)), scores
 
     def beside(self) -> list[int]:
