@@ -132,14 +132,23 @@ FAULTS = {
         "a shared node has the least budget": ("np.maximum.reduceat(", "np.minimum.reduceat("),
     },
     ("search/frames/thresholds/depth3.py", "search/test_thresholds.py"): {
-        "an interval in arrays takes the wrong probe's bound": ("+ 1, yes[follows]", "+ 1, yes[follows + 1]"),
-        "a probe in arrays keeps the minimum leaf size": ("(place - low, high - place)", "(place - low, 0 * place)"),
+        "an interval in arrays takes the wrong probe's bound": (
+            "+ 1, yes[follows]",
+            "+ 1, yes[follows + 1]",
+        ),
+        "a probe in arrays keeps the minimum leaf size": (
+            "(place - low, high - place)",
+            "(place - low, 0 * place)",
+        ),
     },
     ("backends/blocks.py", "backends/test_kernels.py"): {
         "a deeper tree wins a tie": ("(costs < trees.cost)", "(costs <= trees.cost)"),
     },
     ("backends/cpu/shares/estimates.py", "backends/test_shares.py"): {
-        "rival stumps get no exact score": ("most - 2.5 * error", "most - 1e-7 * abs(most) - 1e-30"),
+        "rival stumps get no exact score": (
+            "most - 2.5 * error",
+            "most - 1e-7 * abs(most) - 1e-30",
+        ),
     },
     ("backends/cpu/histograms/counting.py", "backends/test_histograms.py"): {
         "a run overflows its bytes": ("_RUN = 127", "_RUN = 255"),
@@ -152,11 +161,26 @@ FAULTS = {
         "the sample alone nests tests": ("if self._are_apart(literal, others[at])", "if True"),
     },
     ("methods/monotone/order.py", "methods/test_monotone.py"): {
-        "a missing value is ordered": ("= not schema.columns[column[at - 1]].has_missing", "= True"),
+        "a missing value is ordered": (
+            "= not schema.columns[column[at - 1]].has_missing",
+            "= True",
+        ),
         "no unseen category": ("len(column.levels) + 1", "len(column.levels)"),
     },
     ("estimators/fitting/monotone.py", "methods/test_monotone.py"): {
-        "missing values go to the heavier child": ("self._treat_missing_as_median(tree, solution)", ""),
+        "missing values go to the heavier child": (
+            "self._treat_missing_as_median(tree, solution)",
+            "",
+        ),
+    },
+    ("backends/shallow/rule.py", "estimators/test_many.py"): {
+        "leaves are not shared evenly first": ("evenly * abs(2 * share - leaves)", "0"),
+    },
+    ("backends/cpu/shallow/cuts.py", "estimators/test_many.py"): {
+        "a probe of all sizes is not relaxed": (
+            "relaxed = max(1, min_leaf - (last - place if answer else place - first))",
+            "relaxed = min_leaf",
+        ),
     },
     ("tree/shrinkage.py", "tree/test_shrinkage.py"): {
         "a node shrinks by its own size": ("kept[parent]", "kept[node]"),

@@ -10,7 +10,7 @@ import warnings
 import joblib
 import pytest
 
-from gpuodt.backends.cpu.threads import thread_count
+from gpuodt.data.threads import thread_count
 from gpuodt.search import Problem, SearchOptions, solve
 from tests.support import naive
 from tests.support.problems import bitsets, hard_problem

@@ -6,8 +6,6 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from gpuodt.data.threads import thread_count as thread_count
-
 
 class Chores:
     """Numbered chores. Each thread that needs them done takes its turn at those that are left."""

@@ -13,9 +13,9 @@ from gpuodt.backends.cpu.backend import aligned
 from gpuodt.backends.cpu.cuts.roots import FIELDS, SPARE_INTERVALS, Job, best_roots
 from gpuodt.backends.cpu.cuts.scan import scan
 from gpuodt.backends.cpu.cuts.stumps import LANES, PROBES, RELAXED, Classes, Convex, Data, Work
-from gpuodt.backends.cpu.threads import thread_count
 from gpuodt.backends.cuts.table import Table
 from gpuodt.backends.protocol import CutSurvey, CutSweep, Roots, Stop
+from gpuodt.data.threads import thread_count
 from gpuodt.objectives.leaves import POISSON, SQUARED
 
 _WORK_BYTES = 1 << 29  # for all threads, of which each holds a cover's rows on every axis

@@ -20,9 +20,9 @@ from gpuodt.backends.cpu.simd import (
 )
 from gpuodt.backends.cpu.sums.doubles import floor, poisson_term
 from gpuodt.backends.cpu.target import entry, inline
-from gpuodt.backends.cpu.threads import thread_count
 from gpuodt.backends.cuts.moves import BestMoves, Level, Moves, no_moves
 from gpuodt.backends.cuts.table import Table
+from gpuodt.data.threads import thread_count
 from gpuodt.objectives.leaves import LEAST_SUM, SQUARED
 
 _AHEAD = 16  # rows
