@@ -64,7 +64,7 @@ class Budget:
         self.memory = Memory(options.memory_limit or 0)
         self.history: list[Step] = []
         self.work = 0  # what the progress line counts: subtrees, paths or splits
-        self.standing: Callable[[], Standing | None] = self._last_step  # for the progress line
+        self.standing: Callable[[], Standing | None] | None = None  # by default, from `history`
         self.chore: Callable[[float], None] | None = None  # done at each poll, given the seconds
         self.is_torn = False  # the work was stopped in the middle of a step
         self._deferred: Callable[[], object] | None = None
@@ -131,7 +131,7 @@ class Budget:
             raise OutOfTime
         if self.chore:
             self.chore(seconds)
-        if self._progress.due(seconds) and (standing := self.standing()):
+        if self._progress.due(seconds) and (standing := (self.standing or self._last_step)()):
             self._progress.show(seconds, standing)
 
     def wait_for(self, future: Future[Any]) -> None:
@@ -155,6 +155,7 @@ class Budget:
     def close(self) -> None:
         """Take the progress line away."""
         self._progress.close()
+        self.standing = None  # a cycle through it would keep the search's data until a collection
 
     def _last_step(self) -> Standing | None:
         return Standing(*self.history[-1][1:], None, self.work) if self.history else None

@@ -121,12 +121,8 @@ class Run:
             self._save()
 
     def _save(self) -> None:
-        try:
-            if self._checkpoint:
-                self._checkpoint.save(self.driver, self.incumbent)
-        except OSError as error:
-            message = f"The checkpoint could not be saved, and the search goes on: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        if self._checkpoint:
+            self._checkpoint.save(self.driver, self.incumbent)
 
     def _finish(self, tree: plan.Places | None) -> tuple[Nodes, int]:
         """Work out the incumbent if need be. This is short, and no limit may stop it."""

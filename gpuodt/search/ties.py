@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -122,12 +123,12 @@ def drop_idle_splits(space: Space, tree: plan.Places, poll: Callable[[], None]) 
 def count_rows(space: Space, tree: plan.Places) -> tuple[Nodes, int]:
     """The finished tree and its errors, counted afresh from the data."""
     itemsets, codes, children = plan.as_arrays(space.place_cuts(tree))
-    leaves = (codes < 0).nonzero()[0]
-    totals = space.backend.totals(as_array([itemsets[at] for at in leaves.tolist()]))
-    counts = np.zeros((len(codes), space.loss.channels), np.int64)
-    counts[leaves] = totals
-    for at, (no, yes) in reversed(list(enumerate(children.tolist()))):
-        if no >= 0:
-            counts[at] = counts[no] + counts[yes]
-    nodes = Nodes(space.data.sources(np.maximum(codes, 0)), children, counts)
+    pairs = children.tolist()
+    leaves = [itemset for itemset, (no, _) in zip(itemsets, pairs, strict=True) if no < 0]
+    totals = space.backend.totals(as_array(leaves))
+    of_leaves, counts = totals.astype(np.int64).tolist(), [[0]] * len(pairs)
+    for at in reversed(range(len(pairs))):
+        no, yes = pairs[at]
+        counts[at] = of_leaves.pop() if no < 0 else list(map(add, counts[no], counts[yes]))
+    nodes = Nodes(space.data.sources(np.maximum(codes, 0)), children, np.array(counts, np.int64))
     return nodes, sum(space.loss.leaf_errors(totals).tolist())

@@ -42,18 +42,20 @@ def features_of(model: Any) -> list[Feature]:
     if not (hasattr(model, "constraints") and hasattr(model, "fit")):
         return []
     listed = model.constraints
-    listed = listed if isinstance(listed, list | tuple) else [listed]
+    listed = listed if isinstance(listed, list | tuple | None) else [listed]
     fraction, expert = getattr(model, "min_weight_fraction_leaf", 0), getattr(model, "expert", None)
-    used = {
-        _objective(model): True,
-        Feature.CLASS_WEIGHT: getattr(model, "class_weight", None) is not None,
-        Feature.COST_MATRIX: getattr(model, "cost_matrix", None) is not None,
-        Feature.MIN_WEIGHT: isinstance(fraction, Real) and fraction != 0,
-        Feature.EXPERT: isinstance(expert, Mapping) and any(name != "cache" for name in expert),
-    }
-    for kind, feature in _CONSTRAINTS.items():
-        used[feature] = any(isinstance(each, kind) for each in listed)
-    return [feature for feature, is_used in used.items() if is_used]
+    used = [_objective(model)]
+    if getattr(model, "class_weight", None) is not None:
+        used.append(Feature.CLASS_WEIGHT)
+    if getattr(model, "cost_matrix", None) is not None:
+        used.append(Feature.COST_MATRIX)
+    if isinstance(fraction, Real) and fraction != 0:
+        used.append(Feature.MIN_WEIGHT)
+    if isinstance(expert, Mapping) and any(name != "cache" for name in expert):
+        used.append(Feature.EXPERT)
+    for kind, feature in _CONSTRAINTS.items() if listed else ():
+        used += [feature] * any(isinstance(each, kind) for each in listed)
+    return used
 
 
 def has_constraints(model: Any) -> bool:
@@ -66,8 +68,10 @@ def _objective(model: Any) -> Feature:
         by_outcome = {Actions: Feature.REWARDS, Risks: Feature.SURVIVAL}
         return by_outcome.get(model._outcome, Feature.SQUARED_ERROR)
     objective = model.objective
+    if isinstance(objective, str):
+        return _NAMED.get(objective, Feature.ERRORS)
     if isinstance(objective, Metric):
         return _NAMED[objective.score] if isinstance(objective.score, str) else Feature.METRIC
     if callable(objective) or isinstance(objective, Additive | RowFunction):
         return Feature.OWN
-    return _NAMED.get(str(objective), Feature.ERRORS)
+    return Feature.ERRORS

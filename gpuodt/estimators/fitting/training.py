@@ -22,7 +22,6 @@ from gpuodt.data.ranks import Ranks
 from gpuodt.data.table import Table, check_shape, on_host, open_table, take_rows
 from gpuodt.estimators.fitting.parameters import Settings
 from gpuodt.estimators.tasks.task import Task
-from gpuodt.search.budget import Budget
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.recount import rows_by_node
 from gpuodt.search.result import Result, Solution
@@ -154,7 +153,7 @@ def conclude(
     scope = solution.result.scope or describe_scope(
         problem, n_tests, isinstance(bits, Ranks), prepared.words
     )
-    return tree, replace(solution.result, scope=scope, seconds=Budget(options).seconds())
+    return tree, replace(solution.result, scope=scope, seconds=options.clock() - options.started)
 
 
 def describe_scope(problem: Problem, n_tests: int, are_cuts: bool, words: str) -> str:
