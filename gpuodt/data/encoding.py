@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data.identifiers import IdentifierWarning, identifies
-from gpuodt.data.schema import OTHER, Column, is_missing
+from gpuodt.data.schema import OTHER, Column, Kind
 from gpuodt.data.series import Series
 from gpuodt.data.text import are_whole_numbers
 
@@ -26,9 +27,8 @@ def learn(
     if series.levels is None:
         is_copied = len(series.values) < _LONGEST_COPY
         values = np.ascontiguousarray(series.values) if is_copied else series.values
-        has_missing = values.dtype.kind not in "biu" and bool(np.count_nonzero(is_missing(values)))
-        column = Column(name, series.kind, (), has_missing, series.utc, spelling=series.spelling)
-        return column, values
+        has_missing = values.dtype.kind not in "biu" and bool(np.count_nonzero(values != values))
+        return _plain_column(name, series.kind, has_missing, series.utc, series.spelling), values
 
     counts = np.bincount(series.values.astype(np.intp) + 1, copies, len(series.levels) + 1)
     has_missing, counts = bool(counts[0]), counts[1:].astype(np.int64)
@@ -46,6 +46,12 @@ def learn(
     levels = tuple(series.levels[at] for at in listed)
     column = Column(name, "category", levels, has_missing, has_other=bool(len(levels) < n_levels))
     return column, codes[series.values]
+
+
+@lru_cache(maxsize=1024)
+def _plain_column(name: str, kind: Kind, has_missing: bool, utc: bool, spelling: str) -> Column:
+    """Fits of one table share these."""
+    return Column(name, kind, (), has_missing, utc, spelling=spelling)
 
 
 def _check_levels(series: Series, name: str, counts: NDArray[np.int64], n_listed: int) -> None:

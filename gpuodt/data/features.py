@@ -70,7 +70,7 @@ def _time_threshold(low: np.datetime64, high: np.datetime64) -> str:
     return str(short_threshold(first, past, True)) if first < past else str(low).replace("T", " ")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Feature:
     """Numbers, booleans, times and categories that have an order are ordered features."""
 
@@ -78,6 +78,10 @@ class Feature:
     column: Column
     values: NDArray[Any]  # [rows]
     distinct: NDArray[Any]  # ascending, without missing values; empty unless ordered
+
+    def __post_init__(self) -> None:
+        self.ordered = self.column.kind != "category" or self.column.ordered
+        self.n_values = len(self.distinct) if self.ordered else len(self.column.levels)
 
     @classmethod
     def of(cls, number: int, column: Column, values: NDArray[Any]) -> Feature:
@@ -89,14 +93,6 @@ class Feature:
             # No finite threshold parts minus infinity from the lowest float.
             values, distinct = np.maximum(values, lowest), distinct[1:]
         return cls(number, column, values, distinct)
-
-    @property
-    def ordered(self) -> bool:
-        return self.column.kind != "category" or self.column.ordered
-
-    @property
-    def n_values(self) -> int:
-        return len(self.distinct) if self.ordered else len(self.column.levels)
 
     @property
     def is_constant(self) -> bool:

@@ -165,8 +165,8 @@ def _without_rows(feature: Feature) -> Feature:
     if not feature.ordered:
         return feature
     values = feature.values
-    missing = values[is_missing(values)] if feature.column.has_missing else values[:0]
-    return Feature(feature.number, feature.column, missing[:1].copy(), feature.distinct)
+    kept = values[is_missing(values)][:1] if feature.column.has_missing else values[:0]
+    return Feature(feature.number, feature.column, kept.copy(), feature.distinct)
 
 
 def axes_of(features: list[Feature], of_categories: list[Test]) -> list[Axis]:
@@ -241,7 +241,7 @@ def _rank_block(values: NDArray[Any], first_cut: Any, ranks: Any, order: Any) ->
     steps[:, 1:] = values[:, 1:] != values[:, :-1]
     order[:] = 2 * rows + steps
     steps[:, 0] = first_cut[:-1]
-    ranks.reshape(-1)[cells] = steps.cumsum(axis=1, dtype=np.int32)
+    ranks.reshape(-1)[cells.ravel()] = np.add.accumulate(steps, axis=1, out=steps).ravel()
 
 
 def _sorted_rows(axes: list[Axis]) -> Iterator[tuple[NDArray[np.intp], NDArray[np.bool_]]]:
