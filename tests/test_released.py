@@ -12,6 +12,7 @@ import pytest
 from sklearn.base import clone
 
 import gpuodt
+from gpuodt.data import prepare
 from tests import FIXTURES
 from tests.support.clock import FakeClock
 
@@ -116,7 +117,8 @@ def test_every_released_estimator_is_stored():
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
-def test_a_checkpoint_resumes_with_its_work(name, tmp_path):
+def test_a_checkpoint_resumes_with_its_work(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare, "affords_moves", lambda *_: False)  # the saved search alone
     expected = read_expected(f"checkpoint-{name}")
     slack = 1e-6 * abs(expected["optimum"])
 

@@ -1,6 +1,7 @@
 """Weights, costs, regression, clustering, policies and survival, through the estimators."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from gpuodt import (
     search,
 )
 from gpuodt.objectives import RowFunction
+from gpuodt.search.result import Solution
 from tests.support.tasks import KINDS, case, optimum
 
 LIMITS = [(2, 1, 0, None), (3, 3, 0, None), (2, 2, 0.05, None), (3, 1, 0, 4)]
@@ -74,7 +76,8 @@ def test_the_frontier_does_not_answer_for_an_objective_that_has_changed():
 
 def test_ctrl_c_keeps_the_tree(monkeypatch):
     def stop(*job, solve=search.solve):
-        raise search.Interrupted(solve(*job))
+        nodes, result = solve(*job)
+        raise search.Interrupted(Solution(nodes, replace(result, status="interrupted")))
 
     each = case("clusters", 0)
     monkeypatch.setattr(search, "solve", stop)

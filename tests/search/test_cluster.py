@@ -259,6 +259,7 @@ def test_a_stopped_fit_stops_its_running_tasks(client, monkeypatch):
     send_everything(monkeypatch, 1e9)
     wide = np.random.default_rng(0).integers(2, size=(20_000, 700), dtype=np.uint8)
     workers = client.cluster.scheduler.workers.values()
+    eventually(lambda: not any(worker.executing for worker in workers))  # of an earlier test
     clock = Meanwhile(lambda: any(worker.executing for worker in workers), lambda: 1000)
     model = tree(4, client=client, clock=clock, max_thresholds=1).fit(wide[:, 1:], wide[:, 0])
     assert model.result_.status == "time_limit"

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from sklearn.pipeline import Pipeline
 
 from gpuodt import OptimalTreeClassifier, load
 from gpuodt.data.schema import Column, Condition, Schema
@@ -64,7 +65,10 @@ def test_everything_agrees_after_shrinking(kind, tmp_path):
     copies = [load(tmp_path / "m.json"), pickle.loads(pickle.dumps(model))]
     assert {each.export_text() for each in copies} == {model.export_text()}
     for each in [model, model.to_sklearn(), *copies]:
-        assert (each.apply(X) == leaves).all()
+        is_piped = isinstance(each, Pipeline)
+        assert (
+            (each[-1].apply(each[:-1].transform(X)) if is_piped else each.apply(X)) == leaves
+        ).all()
         if kind == "classes":
             assert each.predict_proba(X) == pytest.approx(values, rel=1e-15)
             assert (each.predict(X) == values.argmax(axis=1)).all()
