@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -21,7 +22,7 @@ from gpuodt.search.frames.thresholds.batch import ThresholdBatch
 from gpuodt.search.frames.thresholds.covers import Covers, min_leaf_of
 from gpuodt.search.frames.thresholds.depth3 import Depth3, Depth3Batch
 from gpuodt.search.frames.thresholds.frame import ThresholdFrame
-from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node, both_sides
+from gpuodt.search.node import UNLIMITED, Cover, Itemset, Node
 from gpuodt.search.options import Problem, SearchOptions
 
 _DEFAULT_MEMORY = 1 << 28
@@ -55,7 +56,8 @@ class ThresholdSpace(Space):
         with_floors = "floor" not in self.bounds_off
         self.covers = Covers(self.table, backend, self.prices.illegal, with_floors)
         is_on = options.checkpoint is None and options.client is None
-        self._depth3 = Depth3(self, self.table, is_on)
+        # A cycle would keep the ranked table until garbage is collected.
+        self._depth3 = Depth3(weakref.proxy(self), self.table, is_on)
         self._seen: dict[Itemset, Cover] = {}
 
     def survey(self, itemsets: Sequence[Itemset]) -> list[Cover]:
@@ -112,6 +114,8 @@ class ThresholdSpace(Space):
             old, new, rows = waiting.pop()
             if (cut := tree.get(old, plan.LEAF_CODE)) > 0:
                 moved[new], yes = self.table.centre(rows, cut)
-                sides = both_sides(old, cut), both_sides(new, moved[new]), (rows[~yes], rows[yes])
-                waiting += zip(*sides, strict=True)
+                for answer in (0, 1):
+                    if tree.get(side := (*old, 2 * cut + answer), plan.LEAF_CODE) > 0:
+                        own = rows.compress(yes if answer else ~yes)
+                        waiting.append((side, (*new, 2 * moved[new] + answer), own))
         return moved
