@@ -151,8 +151,10 @@ FAULTS = {
         ),
     },
     ("backends/cpu/histograms/counting.py", "backends/test_histograms.py"): {
-        "a run overflows its bytes": ("_RUN = 127", "_RUN = 255"),
-        "levels are summed as cuts": ("if not (at and box.is_nested[3]):", "if not at:"),
+        "levels are summed as cuts": ("at > 0 and box.is_nested[3] > 0", "at > 0"),
+    },
+    ("backends/cpu/histograms/lines.py", "backends/test_histograms.py"): {
+        "a cell overflows its bytes": ("_FULL = 127", "_FULL = 255"),
     },
     ("search/frames/binary/histogram_batch.py", "search/test_histograms.py"): {
         "an earlier top is skipped at the floor": ("tests[: rank + 1]", "tests[:0]"),

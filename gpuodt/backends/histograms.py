@@ -121,7 +121,7 @@ class Rates(NamedTuple):
     start: float  # to bin the rows
     each_pass: float
     each_tuple: float
-    nbytes: int  # on the host, with all threads at work, besides the answers
+    nbytes: int  # on the host, with one thread at work, besides the answers
 
     def seconds(self, grid: Grid) -> float:
         """For all its patterns."""

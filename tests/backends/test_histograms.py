@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from gpuodt.backends import choose_backend, open_histograms
+from gpuodt.backends.cpu.histograms import backend as cpu
 from gpuodt.backends.histograms import Grid, HistogramSweep
 from gpuodt.backends.protocol import Cancelled, Stop
 from gpuodt.data.nesting import find_axes
@@ -46,6 +49,18 @@ def test_rows_that_merge_into_weights_past_16_bits(build, n_classes):
 def test_tests_in_several_words_and_strips(build):
     check_histograms(build, 2, 900, (60, 50, 20, 3), 2)
     check_histograms(build, 3, 200, (40, 30), 3)
+
+
+@pytest.mark.parametrize("kind", [None, "squared"])
+@pytest.mark.parametrize("depth", DEPTHS)
+def test_rows_that_are_sorted_into_lines(kind, depth, monkeypatch):
+    monkeypatch.setattr(cpu, "_OPEN_BYTES", 0)
+    build = partial(cpu.CpuHistograms, streams=1)
+    check_histograms(build, depth, 1500, (3, 3, 2, 2), depth, 2 + depth % 2, kind=kind)
+
+
+def test_more_distinct_rows_in_a_cell_than_a_byte_holds(build):
+    check_histograms(build, 0, 3000, (1,) * 16, 2)
 
 
 def test_a_stop_is_heeded(build):

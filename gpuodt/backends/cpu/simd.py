@@ -134,6 +134,15 @@ def offset(typing: Any, base: Any, count: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        where = builder.bitcast(args[0], ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(3), I32(1))
+
+    return types.void(address), emit
+
+
+@intrinsic
 def register(typing: Any, base: Any) -> Any:
     """Zeros of a pointer's type, as many as one register holds."""
     vector = Vector(base.dtype, FLAVOUR.vector_bytes * 8 // base.dtype.bitwidth)

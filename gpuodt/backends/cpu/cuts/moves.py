@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuodt.backends.cpu.histograms.lanes import prefetch
 from gpuodt.backends.cpu.simd import (
     load,
     maximum,
     no_unrolling,
     offset,
     pointer,
+    prefetch,
     splat,
     store,
     zeros,

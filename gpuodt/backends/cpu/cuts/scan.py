@@ -5,24 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import float64, intp, types
-from numba.extending import intrinsic
+from numba import float64, intp
 
-from gpuodt.backends.cpu.simd import I32, call, no_unrolling, offset, pointer
+from gpuodt.backends.cpu.simd import no_unrolling, offset, pointer, prefetch
 from gpuodt.backends.cpu.target import entry, inline
 from gpuodt.backends.protocol import CutSurvey
 
 _AHEAD = 12  # rows
-
-
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        where = builder.bitcast(args[0], ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), where, I32(0), I32(3), I32(1))
-
-    return types.void(address), emit
 
 
 @inline
@@ -81,7 +70,7 @@ def scan(
         by_gain = by_saving = intp(1)
         for at in range(min(size, n_members - min_leaf) + 1):
             item = rows[at]
-            _prefetch(offset(values, (rows[min(at + _AHEAD, size)] >> 1) * width))
+            prefetch(offset(values, (rows[min(at + _AHEAD, size)] >> 1) * width))
             if item & 1 and at >= min_leaf:
                 low_merit, low_score = _leaf(sums, totals, 0.0, width - 1, unit)
                 high_merit, high_score = _leaf(sums, totals, 1.0, width - 1, unit)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.cpu.backend import aligned
-from gpuodt.backends.cpu.histograms.counting import AHEAD, KEY_ROWS
-from gpuodt.backends.cpu.histograms.lanes import STRIP_BITS
+from gpuodt.backends.cpu.histograms.counting import KEY_ROWS
+from gpuodt.backends.cpu.histograms.lines import AHEAD
 from gpuodt.backends.cpu.histograms.rows import Rows, bin_rows
 from gpuodt.backends.cpu.histograms.sweep import Layout, Room, sweep
 from gpuodt.backends.cpu.sums.selection import Scoring
@@ -25,6 +25,7 @@ from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
 
 _CHORE_WORDS = 1 << 11
+_OPEN_BYTES = 640 << 10  # of cells that rows are added to in any order, in the second cache
 _KEPT_GRIDS = 2  # the last parts of one block run beside the first of the next
 # To score one vector of tests in the eight covers of a tuple, besides the time for each channel.
 _SCORING_SECONDS = {LEAST_SUM: 0.0, SQUARED: 3e-8, POISSON: 2e-7}
@@ -43,17 +44,16 @@ class CpuHistograms:
     def rates(self, grid: Grid) -> Rates:
         form = _Form(self._data, self._sums, grid)
         stored = min(grid.n_rows, self._data.n_stored)
-        added = form.n_values * form.stride * form.value_type.itemsize / FLAVOUR.vector_bytes
+        added = form.n_axes * form.n_doubles / 2 or form.stride / FLAVOUR.vector_bytes
         vectors = form.stride * form.sum_type.itemsize / FLAVOUR.vector_bytes
         scoring = _SCORING_SECONDS[form.scoring.kind] if form.scoring else 0.0
-        each_vector = scoring + 1e-8 * form.channels * (1 if form.is_signed else 1.5)
-        each_row = form.row_bytes + len(grid.is_nested) + form.n_values * form.value_type.itemsize
+        each_vector = scoring + 1.7e-8 * form.channels * (1 if form.is_signed else 1.7)
         room = sum(size * np.dtype(kind).itemsize for size, kind in form.room(stored))
         return Rates(
             1e-3 + stored * (2e-8 + 2e-10 * grid.width),
-            1e-6 + stored * (8e-9 + 1e-9 * added),
-            (4e-8 + vectors * each_vector) * (2.5 if grid.depth == 5 else 1),
-            stored * each_row + self.streams * room,
+            1e-5 + stored * (5e-9 + 1.2e-9 * added),
+            (6e-8 + vectors * each_vector) * (2.5 if grid.depth == 5 else 1),
+            stored * (form.record_bytes + form.n_axes + 1) + room,
         )
 
     def sweep(self, job: HistogramSweep, stop: Stop, /) -> NDArray[Any]:
@@ -62,8 +62,8 @@ class CpuHistograms:
         best = np.full(grid.shape, -np.inf if form.scoring else np.int32(-ILLEGAL))
         kind = (None, form.scoring) if form.scoring else (True, None)
         sweep(binned.layout, binned.rows, job.patterns, room, best, stop.flag, *kind)
+        stop.check()  # a room that was stopped may hold a part of a line
         binned.rooms.append(room)
-        stop.check()
         if form.scoring:
             return np.minimum(-best, ILLEGAL_TICKS).astype(np.int64)
         np.negative(best, out=best)
@@ -95,7 +95,6 @@ class _Form:
     """The types and sizes that a grid is counted in."""
 
     sum_type: np.dtype[Any]
-    value_type: np.dtype[Any]
 
     def __init__(self, data: Bitsets, sums: Sums | None, grid: Grid) -> None:
         self.scoring, self.n_values, self.n_groups = None, 1, 1
@@ -104,32 +103,39 @@ class _Form:
             assert isinstance(sums.leaf, Leaf)
             first = ROWS if grid.min_leaf > 1 else sums.first_input
             self.scoring = Scoring(sums.leaf.kind, sums.leaf.unit, sums.first_input - first)
-            self.n_values = sums.channels - first
-            self.sum_type = self.value_type = np.dtype(np.float64)
+            self.n_values, self.sum_type = sums.channels - first, np.dtype(np.float64)
         else:
             self.n_groups = 1 if self.is_signed else data.n_classes
             self.sum_type = np.dtype(np.int16 if grid.n_rows < 2**15 else np.int32)
-            # Rows of weight 1 are added up in bytes, a short run at a time.
-            self.value_type = self.sum_type if data.segment_weight.max() > 1 else np.dtype(np.int8)
-        self.channels = self.n_values * self.n_groups
+        self.channels, self.n_axes = self.n_values * self.n_groups, len(grid.is_nested)
+        self.n_doubles = self.n_values + self.n_values % 2 if sums else 0  # of a row
         lanes = FLAVOUR.vector_bytes // self.sum_type.itemsize
         self.stride = -(-grid.width // lanes) * lanes
-        self.row_bytes = -(-grid.width // STRIP_BITS) * STRIP_BITS // 8
+        self.n_words = -(-grid.width // 64)  # of a row's bits
+        self._n_places = grid.width + self.n_axes
         # The axes with the most bins: a table has at most d - 2 of them, and a pass one more.
-        self._bins = sorted((np.diff(grid.starts[1:]) + 1).tolist(), reverse=True)[: grid.depth - 1]
+        self._bins = sorted((np.diff(grid.starts[1:]) + 1).tolist(), reverse=True)
         self.n_cells = prod(self._bins[: max(grid.depth - 2, 1)])
+        cell_bytes = 8 * self.n_doubles * self._n_places or 64 * self.n_words * self.n_groups
+        most = min(_OPEN_BYTES // cell_bytes, prod(self._bins[: grid.depth - 1]))
+        self.n_open = max(most, self._bins[0])
+        self.record_bytes = 8 * self.n_words
+        if sums:
+            self.record_bytes = 8 * self.n_doubles + -(-(self.n_axes - 1) // 16) * 16
 
     def room(self, n_rows: int) -> list[tuple[int, Any]]:
         """The size and the type of each part of a `Room`."""
-        size, sums = self.channels * self.stride, self.sum_type
+        size, sums, line = self.channels * self.stride, self.sum_type, self._bins[0]
+        counted = 0 if self.scoring else self.n_open * self.n_groups
         return [
-            (KEY_ROWS, np.int32),
-            (prod(self._bins) * self.n_groups + 2, np.int32),
-            (n_rows + AHEAD, np.int32),
-            (
-                (2 + self._bins[0] + min(self.n_cells, prod(self._bins[:2]))) * size + STRIP_BITS,
-                sums,
-            ),
+            (2 * KEY_ROWS, np.int32),
+            (self.n_cells + 2, np.int32),
+            (n_rows + AHEAD, np.int64),
+            ((2 + line + min(self.n_cells, prod(self._bins[:2]))) * size, sums),
+            (counted * 64 * self.n_words, np.int8),
+            (counted, np.int32),
+            (counted * self.stride + self.n_open * self.n_doubles * self._n_places, sums),
+            (counted, np.int32),
             ((2 * self.n_cells + 5) * size, sums),
             (8 * size + 8 * self.channels * FLAVOUR.vector_bytes, sums),
             (24, np.int64),
@@ -145,26 +151,25 @@ class _Binned:
         self._data, self._sums, self.form = data, sums, (form := _Form(data, sums, grid))
         self._cover, self._literals = data.cover(grid.itemset), np.array(grid.literals)
         self._words = np.flatnonzero(self._cover)
-        self._first_rows = np.append(
-            0, np.bitwise_count(self._cover[self._words]).cumsum(dtype=int)
-        )
+        sizes = np.bitwise_count(self._cover[self._words])
+        self._first_rows = np.append(0, sizes.cumsum(dtype=int))
         n_rows = int(self._first_rows[-1])
         self.rows = Rows(
-            aligned(n_rows * form.row_bytes, np.uint8).reshape(n_rows, -1),
-            np.empty((len(grid.is_nested), n_rows + FLAVOUR.vector_bytes), np.uint8),
-            np.empty((n_rows, form.n_values), form.value_type),
+            aligned(n_rows * form.record_bytes, np.uint8).reshape(n_rows, -1),
+            np.zeros((form.n_axes + 1, n_rows + FLAVOUR.vector_bytes), np.uint8),
         )
         self.layout = Layout(
             np.array(grid.starts),
-            np.array(grid.is_nested),
+            np.array(grid.is_nested, np.uint8),
             grid.offsets,
             grid.depth,
             grid.min_leaf,
             form.n_cells,
-            n_rows,
             form.n_groups,
+            form.n_values,
             form.is_signed,
             form.stride,
+            form.n_open,
         )
         self.rooms: list[Room] = []
         self._chores = Chores(-(-len(self._words) // _CHORE_WORDS))
@@ -176,30 +181,35 @@ class _Binned:
         try:
             return self.rooms.pop()
         except IndexError:
-            room = Room(*(aligned(*part) for part in self.form.room(self.layout.n_rows)))
-        size = self.form.channels * self.form.stride
-        room.sums[2 * self.form.n_cells * size :] = room.order[-AHEAD:] = room.numbers[:] = 0
-        room.running[:] = 0
+            room = Room(*(aligned(*part) for part in self.form.room(len(self.rows.records))))
+        zeros = room.sums[2 * self.form.n_cells * self.form.channels * self.form.stride :]
+        for part in (zeros, room.order[-AHEAD:], room.numbers, *room[4:8]):
+            part[:] = 0
         return room
 
     def _fill(self, first: int, stop: Stop) -> None:
         stop.check()
-        data, form, (bits, bins, values) = self._data, self.form, self.rows
-        words, row = self._words[first : first + _CHORE_WORDS], int(self._first_rows[first])
-        own = slice(row, int(self._first_rows[first + len(words)]))
-        bits[own] = 0
-        tests = self._literals, self.layout.starts
+        data, form, (records, bins) = self._data, self.form, self.rows
+        words = self._words[first : first + _CHORE_WORDS]
+        own = slice(*self._first_rows[[first, first + len(words)]].tolist())
+        bits = np.empty((own.stop - own.start, form.n_words), np.int64)
         source = data.columns.view(np.int64), self._cover.view(np.int64), words
-        bin_rows(*source, row, *tests, bits.view(np.int64), bins, np.empty(64, np.int64))
+        tests = self._literals, self.layout.starts
+        bin_rows(*source, own.start, *tests, bits, bins, np.empty(64, np.int64))
         if self._sums:
+            values = records[own].view(np.float64)[:, : form.n_doubles]
+            records[own, 8 * form.n_doubles :][:, : form.n_axes - 1] = bins[1:-1, own].T
             marks = np.flatnonzero(unpack(self._cover[words]))
-            values[own] = self._sums.statistics[
-                64 * words[marks >> 6] + (marks & 63), -form.n_values :
-            ]
+            stored = 64 * words[marks >> 6] + (marks & 63)
+            values[:, -1] = 0
+            values[:, : form.n_values] = self._sums.statistics[stored, -form.n_values :]
             return
         segments = data.segment_start.searchsorted(words, side="right") - 1
         classes, weights = data.segment_class[segments], data.segment_weight[segments]
         sizes = np.bitwise_count(self._cover[words])
-        bins[0, own] = classes.astype(np.uint8).repeat(sizes)
-        signed = weights * (2 * classes - 1) if form.is_signed else weights
-        values[own, 0] = signed.astype(form.value_type).repeat(sizes)
+        if form.is_signed:  # a row of class 0 counts against the tests that it passes
+            bits ^= (classes.repeat(sizes) - 1)[:, None]
+        records[own] = bits.view(np.uint8)
+        bins[[0, -1], own] = np.uint8([np.bitwise_count(weights - 1), classes]).repeat(
+            sizes, axis=1
+        )

@@ -1,20 +1,19 @@
-"""One pass over the rows: sort them by their bins, then add up each cell and its running sums.
+"""One pass over the rows: add them to their cells, and make the running sums a line at a time.
 
 A table has a row of sums for each cell of up to three axes, as [channel, position]: what the cell's
 rows add up to where that position's literal holds. Along an axis, cell t has the rows of its
-literal t, and the last cell has all rows. One signed channel holds *balances* instead: the sum
-where the literal holds, less the sum where it does not.
+literal t, and the last cell has all rows. A *line* is the cells along the last axis. One signed
+channel holds *balances* instead: the sum where the literal holds, less the sum where it does not.
 """
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numba import intp
+from numba import int64, intp
 
 from gpuodt.backends.cpu.bits import is_set
-from gpuodt.backends.cpu.histograms.lanes import add_where, as_type_of, prefetch, strip
-from gpuodt.backends.cpu.histograms.rows import Rows
+from gpuodt.backends.cpu.histograms.lines import Counter, add_bins, add_bits, take_bins, take_bits
 from gpuodt.backends.cpu.simd import (
     lanes_of,
     load,
@@ -28,27 +27,7 @@ from gpuodt.backends.cpu.simd import (
 from gpuodt.backends.cpu.target import inline, inner
 
 KEY_ROWS = 1024
-_RUN = 127  # rows of weight 1 add up to no more than a byte holds
-AHEAD = 24  # rows, for which memory is asked before they are due
-
-
-class Counter(NamedTuple):
-    """What stays the same through a job. Arrays are pointers."""
-
-    rows: Rows
-    n_rows: int
-    row_bytes: int  # of `Rows.bits`
-    bins_apart: int  # from one axis of `Rows.bins` to the next
-    n_values: int
-    n_groups: int  # the classes that have their own channel, or 1
-    is_signed: bool
-    stride: int  # from one channel to the next
-    size: int  # of a row of sums
-    keys: Any  # int32 [KEY_ROWS]
-    ends: Any  # int32 [key]: where its rows begin in `order`
-    order: Any  # int32 [row + AHEAD]
-    running: Any  # rows of sums: the line, a spare one, and a running sum along each axis
-    stop: Any  # once it is set, what is counted is not to be used
+_RUN_ROWS = 1 << 16  # between two looks at the stop flag
 
 
 class Box(NamedTuple):
@@ -60,31 +39,62 @@ class Box(NamedTuple):
 
 
 @inline
-def _find_keys(counter: Counter, box: Box, first: int) -> None:
-    bins, like = offset(counter.rows.bins, first), register(counter.keys)
+def _bins(counter: Counter, axis: int, at: int) -> Any:
+    own = load(counter.bins, axis * counter.bins_apart + at, register(counter.keys))
+    return widen(own, counter.keys)
+
+
+@inline
+def _is_open(counter: Counter, box: Box) -> bool:
+    """Whether all the cells of a pass can be open at once, so that the rows need no sorting."""
+    return bool(box.n_bins[0] * box.n_bins[1] * box.n_bins[2] * box.n_bins[3] <= counter.n_open)
+
+
+@inline
+def _find_keys(counter: Counter, box: Box, first: int, is_open: bool) -> None:
+    """The line of each row, and after those its tag: its open cell, its class and its weight."""
+    no_unrolling()
+    like = register(counter.keys)
     for at in range(0, min(KEY_ROWS, counter.n_rows - first), lanes_of(like)):
-        key = like
-        for slot in range(4):
+        row, key = first + at, like
+        for slot in range(3):
             if box.axes[slot]:
-                own = load(bins, box.axes[slot] * counter.bins_apart + at, like)
-                key = key * splat(box.n_bins[slot], like) + widen(own, counter.keys)
+                key = key * splat(box.n_bins[slot], like) + _bins(counter, box.axes[slot], row)
+        tag = key * splat(box.n_bins[3] * is_open, like) + _bins(counter, box.axes[3], row)
         if counter.n_groups > 1:
-            key = key * splat(counter.n_groups, like) + widen(load(bins, at, like), counter.keys)
+            tag = tag * splat(counter.n_groups, like) + _bins(counter, counter.n_axes, row)
         store(counter.keys, at, key)
+        store(counter.keys, KEY_ROWS + at, tag * splat(256, like) + _bins(counter, 0, row))
+
+
+@inline
+def _add_rows(counter: Counter, first: int, last: int, counted: bool | None, scoring: Any) -> None:
+    if counted is not None:
+        add_bits(counter, first, last)
+    if scoring is not None:
+        add_bins(counter, first, last)
 
 
 @inner
-def sort_rows(counter: Counter, box: Box) -> None:
-    """A counting sort by bins, and then by group."""
+def begin_pass(counter: Counter, box: Box, counted: bool | None, scoring: Any) -> None:
+    """Add all rows to their cells if those can be open, and otherwise sort them into lines."""
     no_unrolling()
     keys, ends, order = counter.keys, counter.ends, counter.order
-    n_keys = box.n_bins[0] * box.n_bins[1] * box.n_bins[2] * box.n_bins[3] * counter.n_groups
+    n_keys, is_open = box.n_bins[0] * box.n_bins[1] * box.n_bins[2], _is_open(counter, box)
+    for first in range(0, counter.n_rows * is_open, KEY_ROWS):
+        if is_set(counter.stop):
+            return
+        _find_keys(counter, box, first, is_open)
+        n_rows = min(KEY_ROWS, counter.n_rows - first)
+        for at in range(n_rows):
+            order[at] = int64(first + at) << 32 | keys[KEY_ROWS + at]
+        _add_rows(counter, intp(0), n_rows, counted, scoring)
+    if is_open:
+        return
     for key in range(n_keys + 2):
         ends[key] = 0
     for first in range(0, counter.n_rows, KEY_ROWS):
-        if is_set(counter.stop):
-            return
-        _find_keys(counter, box, first)
+        _find_keys(counter, box, first, is_open)
         for at in range(min(KEY_ROWS, counter.n_rows - first)):
             ends[keys[at] + 2] += 1
     for key in range(n_keys):
@@ -92,33 +102,16 @@ def sort_rows(counter: Counter, box: Box) -> None:
     for first in range(0, counter.n_rows, KEY_ROWS):
         if is_set(counter.stop):
             return
-        _find_keys(counter, box, first)
+        _find_keys(counter, box, first, is_open)
         for at in range(min(KEY_ROWS, counter.n_rows - first)):
-            place = ends[keys[at] + 1]
-            order[place], ends[keys[at] + 1] = first + at, place + 1
-
-
-@inline
-def _add_rows(counter: Counter, first: int, last: int, sums: Any) -> None:
-    """Add a run of sorted rows. A strip that passes the end of a channel leaves the next alone."""
-    values, order, none = counter.rows.values, counter.order, strip(counter.rows.values)
-    for channel in range(counter.n_values):
-        for j in range(0, counter.stride, lanes_of(none)):
-            bits, held, total = offset(counter.rows.bits, j >> 3), none, sums[0] - sums[0]
-            for at in range(first, last):
-                prefetch(offset(bits, order[at + AHEAD] * counter.row_bytes))
-                value = values[order[at] * counter.n_values + channel]
-                held = add_where(held, offset(bits, order[at] * counter.row_bytes), value)
-                total += value
-            wide = as_type_of(held, sums)
-            if counter.is_signed:
-                wide = wide + wide - splat(total, wide)
-            at = channel * counter.stride + j
-            store(sums, at, load(sums, at, wide) + wide)
+            end = offset(ends, keys[at] + 1)
+            place = end[0]
+            order[place], end[0] = int64(first + at) << 32 | keys[KEY_ROWS + at], place + 1
 
 
 @inline
 def _accumulate(into: Any, more: Any, size: int, keeps: bool) -> None:
+    no_unrolling()
     like = register(into)
     if keeps:
         for j in range(0, size, lanes_of(like)):
@@ -138,33 +131,55 @@ def _along(box: Box, slot: int, at: int, running: Any, own: Any, size: int) -> A
 
 
 @inner
-def add_line(counter: Counter, box: Box, slab: int, line: int, table: Any, keeps: bool) -> None:
-    """Fill the cells along the last axis from one bin of the first. Lines must come in order.
+def add_line(
+    counter: Counter,
+    box: Box,
+    slab: int,
+    line: int,
+    table: Any,
+    keeps: bool,
+    counted: bool | None,
+    scoring: Any,
+) -> None:
+    """Fill a line of the table from one bin of the first axis. Lines must come in order.
 
     If it `keeps` the table, that has the same cells for the bins before.
     """
     no_unrolling()
     size, n_middle, n_inner = counter.size, intp(box.n_bins[2]), intp(box.n_bins[3])
     outer, middle = line // n_middle, line % n_middle
-    sums, like = counter.running, register(counter.running)
-    by_inner = offset(sums, size + lanes_of(strip(counter.rows.values)))
+    sums, by_inner = counter.running, offset(counter.running, size)
     by_middle = offset(by_inner, size)
     by_outer = offset(by_middle, (n_inner + middle * n_inner) * size)
-    ends = offset(
-        counter.ends, (slab * box.n_bins[1] * n_middle + line) * n_inner * counter.n_groups
-    )
+    number, is_open = slab * box.n_bins[1] * n_middle + line, _is_open(counter, box)
+    first = end = intp(0)
+    if not is_open:
+        first, end = intp(counter.ends[number]), intp(counter.ends[number + 1])
+    while first < end and not is_set(counter.stop):
+        last = min(first + _RUN_ROWS, end)
+        _add_rows(counter, first, last, counted, scoring)
+        first = last
     for at in range(n_inner):
-        if not (at and box.is_nested[3]):
-            for j in range(0, size, lanes_of(like)):
-                store(sums, j, like)
-        for group in range(counter.n_groups):
-            first, end = intp(ends[group]), intp(ends[group + 1])
-            while first < end and not is_set(counter.stop):
-                last = min(first + _RUN, end)
-                _add_rows(counter, first, last, offset(sums, group * counter.stride))
-                first = last
-        ends = offset(ends, counter.n_groups)
+        own, goes_on = at + number * n_inner * is_open, at > 0 and box.is_nested[3] > 0
+        if counted is not None:
+            take_bits(counter, own, sums, goes_on)
+        if scoring is not None:
+            take_bins(counter, own, sums, goes_on)
         cell = sums if box.is_nested[3] else _along(box, 3, at, by_inner, sums, size)
         cell = _along(box, 2, middle, offset(by_middle, at * size), cell, size)
         cell = _along(box, 1, outer, offset(by_outer, at * size), cell, size)
         _accumulate(offset(table, (line * n_inner + at) * size), cell, size, keeps)
+
+
+@inner
+def drop_cells(
+    counter: Counter, box: Box, n_lines: int, counted: bool | None, scoring: Any
+) -> None:
+    """Empty the open cells past so many lines. No test has the last bin of the first axis."""
+    no_unrolling()
+    n_cells = box.n_bins[0] * box.n_bins[1] * box.n_bins[2] * box.n_bins[3]
+    for cell in range(n_lines * box.n_bins[3], n_cells * _is_open(counter, box)):
+        if counted is not None:
+            take_bits(counter, cell, counter.running, cell < 0)
+        if scoring is not None:
+            take_bins(counter, cell, counter.running, cell < 0)

@@ -12,12 +12,15 @@ from gpuodt.backends.cpu.target import entry, inner
 
 
 class Rows(NamedTuple):
-    """Arrays, or pointers to them. Each has spare room at its end, for whole vectors."""
+    """A grid's rows, for counts or for sums."""
 
-    bits: Any  # uint8 [row, bytes]: whether the literal of each position holds
-    # uint8 [axis, row]. In the place of axis 0 is the row's class, if each has its own channel.
+    # uint8 [row, bytes]. For counts, a bit for whether the literal of each position holds, or for a
+    # balance whether that adds to it. For sums, an even number of doubles and then a bin for each
+    # axis from 1.
+    records: Any
+    # uint8 [axes + 1, row], with spare room for a whole vector. In the place of axis 0 is the
+    # logarithm of the row's weight. Last comes its class.
     bins: Any
-    values: Any  # [row, values]: what it adds to its channels
 
 
 @inner
@@ -47,10 +50,10 @@ def bin_rows(
     bins: Any,
     square: Any,
 ) -> None:
-    """Write the rows in some `words` of the cover, from `first_row` on. `bits` is in words."""
+    """Write the `bits` of the rows in some `words`, and their `bins` from `first_row` on."""
     no_unrolling()
     n_words, row_words, width = columns.shape[1], bits.shape[1], len(literals)
-    source, block, row = pointer(columns), pointer(square), first_row
+    source, block, row = pointer(columns), pointer(square), 0
     for word in words:
         start = row
         for part in range(-(-width // 64)):
@@ -65,7 +68,7 @@ def bin_rows(
                 pointer(bits)[row * row_words + part] = block[lowest_bit(left)]
                 row, left = row + 1, left & (left - 1)
         for axis in range(1, len(starts) - 1):
-            position, out = starts[axis], offset(pointer(bins), axis * bins.shape[1])
+            position, out = starts[axis], offset(pointer(bins), axis * bins.shape[1] + first_row)
             shift, last = uint64(position & 63), starts[axis + 1] - 1
             for each in range(start, row):
                 own = offset(pointer(bits), each * row_words)

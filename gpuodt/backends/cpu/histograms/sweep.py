@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from numba import intp
 
 from gpuodt.backends.cpu.bits import is_set
-from gpuodt.backends.cpu.histograms.counting import Box, Counter, add_line, sort_rows
+from gpuodt.backends.cpu.histograms.counting import Box, add_line, begin_pass, drop_cells
+from gpuodt.backends.cpu.histograms.lines import Counter
 from gpuodt.backends.cpu.histograms.rows import Rows
 from gpuodt.backends.cpu.histograms.selection import Selector, select_line
 from gpuodt.backends.cpu.selection import Board
@@ -16,7 +17,7 @@ from gpuodt.backends.cpu.target import entry, inner
 
 
 class Layout(NamedTuple):
-    """A `Grid` for compiled code. The last four are as in `Counter`."""
+    """A `Grid` for compiled code. The last five are as in `Counter`."""
 
     starts: Any
     is_nested: Any
@@ -24,10 +25,11 @@ class Layout(NamedTuple):
     depth: int
     min_leaf: int
     n_cells: int  # of the largest table
-    n_rows: int
     n_groups: int
+    n_values: int
     is_signed: bool
     stride: int
+    n_open: int
 
 
 class Room(NamedTuple):
@@ -37,6 +39,10 @@ class Room(NamedTuple):
     ends: Any
     order: Any
     running: Any
+    narrow: Any
+    weights: Any
+    wide: Any
+    has_wide: Any
     sums: Any
     cells: Any  # for each answer to z, `Board.cells` and then `Board.totals`
     places: Any
@@ -96,23 +102,32 @@ def sweep(
 ) -> None:
     """Raise the scores in `best`. One of the last two arguments is None, as in `cpu/sweep.py`."""
     no_unrolling()
-    n_values, stride, zero = rows.values.shape[1], layout.stride, intp(0)
-    channels, starts = n_values * layout.n_groups, pointer(layout.starts)
+    stride, zero, starts = layout.stride, intp(0), pointer(layout.starts)
+    channels = layout.n_values * layout.n_groups
     size, sums, numbers = channels * stride, pointer(room.sums), pointer(room.numbers)
     counter = Counter(
-        Rows(pointer(rows.bits), pointer(rows.bins), pointer(rows.values)),
-        layout.n_rows,
-        rows.bits.shape[1],
+        pointer(rows.records),
+        pointer(rows.bins),
+        rows.records.shape[0],
+        rows.records.shape[1],
         rows.bins.shape[1],
-        n_values,
+        len(layout.is_nested),
+        starts,
+        pointer(layout.is_nested),
         layout.n_groups,
+        layout.n_values,
         layout.is_signed,
         stride,
         size,
+        layout.n_open,
         pointer(room.keys),
         pointer(room.ends),
         pointer(room.order),
         pointer(room.running),
+        pointer(room.narrow),
+        pointer(room.weights),
+        pointer(room.wide),
+        pointer(room.has_wide),
         pointer(stop),
     )
     no, yes = pointer(room.cells), offset(pointer(room.cells), 4 * size)
@@ -144,15 +159,15 @@ def sweep(
         if kept[0] != box.axes[1] or kept[1] != box.axes[2] or kept[2] != box.axes[3]:
             slabs = box.axes[0], box.n_bins[0]
             box.axes[0], box.n_bins[0], kept[2] = 0, 1, 0
-            sort_rows(counter, box)
+            begin_pass(counter, box, counted, scoring)
             for line in range(n_lines):
-                add_line(counter, box, zero, line, offset(sums, whole), zero > 0)
+                add_line(counter, box, zero, line, offset(sums, whole), zero > 0, counted, scoring)
             if is_set(counter.stop):
                 return
             box.axes[0], box.n_bins[0] = slabs
             kept[0], kept[1], kept[2] = box.axes[1], box.axes[2], box.axes[3]
         if by_slabs >= 0:
-            sort_rows(counter, box)
+            begin_pass(counter, box, counted, scoring)
 
         # A line takes in the next slab just after its own tuples, while it is in the cache. They
         # read no earlier line, since the cells of all rows come last along each axis.
@@ -167,8 +182,10 @@ def sweep(
             while added < due:
                 slab = added // n_lines
                 keeps = slab > 0 and box.is_nested[0] > 0
-                add_line(counter, box, slab, added % n_lines, sums, keeps)
+                add_line(counter, box, slab, added % n_lines, sums, keeps, counted, scoring)
                 added += 1
             if is_set(counter.stop):
                 return
             select_line(selector, box, pattern, tests, counted, scoring)
+        if by_slabs >= 0:
+            drop_cells(counter, box, added, counted, scoring)
