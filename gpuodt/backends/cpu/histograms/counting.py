@@ -19,6 +19,7 @@ from gpuodt.backends.cpu.simd import (
     load,
     no_unrolling,
     offset,
+    prefetch,
     register,
     splat,
     store,
@@ -44,23 +45,28 @@ def _bins(counter: Counter, axis: int, at: int) -> Any:
     return widen(own, counter.keys)
 
 
-@inline
-def _is_open(counter: Counter, box: Box) -> bool:
-    """Whether all the cells of a pass can be open at once, so that the rows need no sorting."""
-    return bool(box.n_bins[0] * box.n_bins[1] * box.n_bins[2] * box.n_bins[3] <= counter.n_open)
+@inner
+def _sorted_axes(counter: Counter, box: Box) -> tuple[int, int]:
+    """By how many axes the rows are sorted, and the lines that are then open together."""
+    no_unrolling()
+    n_sorted, n_lines = 3, intp(1)
+    while n_sorted and n_lines * box.n_bins[n_sorted - 1] * box.n_bins[3] <= counter.n_open:
+        n_sorted, n_lines = n_sorted - 1, n_lines * box.n_bins[n_sorted - 1]
+    return n_sorted, n_lines
 
 
-@inline
-def _find_keys(counter: Counter, box: Box, first: int, is_open: bool) -> None:
-    """The line of each row, and after those its tag: its open cell, its class and its weight."""
+@inner
+def _find_keys(counter: Counter, box: Box, first: int, n_sorted: int) -> None:
+    """What each row is sorted by, and after those its tag: its open cell, class and weight."""
     no_unrolling()
     like = register(counter.keys)
     for at in range(0, min(KEY_ROWS, counter.n_rows - first), lanes_of(like)):
-        row, key = first + at, like
-        for slot in range(3):
-            if box.axes[slot]:
+        row, key, tag = first + at, like, like
+        for slot in range(4):
+            if box.axes[slot] and slot < n_sorted:
                 key = key * splat(box.n_bins[slot], like) + _bins(counter, box.axes[slot], row)
-        tag = key * splat(box.n_bins[3] * is_open, like) + _bins(counter, box.axes[3], row)
+            elif box.axes[slot]:
+                tag = tag * splat(box.n_bins[slot], like) + _bins(counter, box.axes[slot], row)
         if counter.n_groups > 1:
             tag = tag * splat(counter.n_groups, like) + _bins(counter, counter.n_axes, row)
         store(counter.keys, at, key)
@@ -77,14 +83,15 @@ def _add_rows(counter: Counter, first: int, last: int, counted: bool | None, sco
 
 @inner
 def begin_pass(counter: Counter, box: Box, counted: bool | None, scoring: Any) -> None:
-    """Add all rows to their cells if those can be open, and otherwise sort them into lines."""
+    """Add all rows to their cells if those can be open, and otherwise sort them."""
     no_unrolling()
     keys, ends, order = counter.keys, counter.ends, counter.order
-    n_keys, is_open = box.n_bins[0] * box.n_bins[1] * box.n_bins[2], _is_open(counter, box)
+    n_sorted, n_lines = _sorted_axes(counter, box)
+    n_keys, is_open = box.n_bins[0] * box.n_bins[1] * box.n_bins[2] // n_lines, n_sorted == 0
     for first in range(0, counter.n_rows * is_open, KEY_ROWS):
         if is_set(counter.stop):
             return
-        _find_keys(counter, box, first, is_open)
+        _find_keys(counter, box, first, n_sorted)
         n_rows = min(KEY_ROWS, counter.n_rows - first)
         for at in range(n_rows):
             order[at] = int64(first + at) << 32 | keys[KEY_ROWS + at]
@@ -94,7 +101,7 @@ def begin_pass(counter: Counter, box: Box, counted: bool | None, scoring: Any) -
     for key in range(n_keys + 2):
         ends[key] = 0
     for first in range(0, counter.n_rows, KEY_ROWS):
-        _find_keys(counter, box, first, is_open)
+        _find_keys(counter, box, first, n_sorted)
         for at in range(min(KEY_ROWS, counter.n_rows - first)):
             ends[keys[at] + 2] += 1
     for key in range(n_keys):
@@ -102,10 +109,11 @@ def begin_pass(counter: Counter, box: Box, counted: bool | None, scoring: Any) -
     for first in range(0, counter.n_rows, KEY_ROWS):
         if is_set(counter.stop):
             return
-        _find_keys(counter, box, first, is_open)
+        _find_keys(counter, box, first, n_sorted)
         for at in range(min(KEY_ROWS, counter.n_rows - first)):
             end = offset(ends, keys[at] + 1)
             place = end[0]
+            prefetch(offset(order, place + 16))
             order[place], end[0] = int64(first + at) << 32 | keys[KEY_ROWS + at], place + 1
 
 
@@ -151,16 +159,17 @@ def add_line(
     sums, by_inner = counter.running, offset(counter.running, size)
     by_middle = offset(by_inner, size)
     by_outer = offset(by_middle, (n_inner + middle * n_inner) * size)
-    number, is_open = slab * box.n_bins[1] * n_middle + line, _is_open(counter, box)
+    n_sorted, n_lines = _sorted_axes(counter, box)
+    key, number = divmod(slab * box.n_bins[1] * n_middle + line, n_lines)
     first = end = intp(0)
-    if not is_open:
-        first, end = intp(counter.ends[number]), intp(counter.ends[number + 1])
+    if n_sorted and not number:
+        first, end = intp(counter.ends[key]), intp(counter.ends[key + 1])
     while first < end and not is_set(counter.stop):
         last = min(first + _RUN_ROWS, end)
         _add_rows(counter, first, last, counted, scoring)
         first = last
     for at in range(n_inner):
-        own, goes_on = at + number * n_inner * is_open, at > 0 and box.is_nested[3] > 0
+        own, goes_on = at + number * n_inner, at > 0 and box.is_nested[3] > 0
         if counted is not None:
             take_bits(counter, own, sums, goes_on)
         if scoring is not None:
@@ -178,7 +187,7 @@ def drop_cells(
     """Empty the open cells past so many lines. No test has the last bin of the first axis."""
     no_unrolling()
     n_cells = box.n_bins[0] * box.n_bins[1] * box.n_bins[2] * box.n_bins[3]
-    for cell in range(n_lines * box.n_bins[3], n_cells * _is_open(counter, box)):
+    for cell in range(n_lines * box.n_bins[3], 0 if _sorted_axes(counter, box)[0] else n_cells):
         if counted is not None:
             take_bits(counter, cell, counter.running, cell < 0)
         if scoring is not None:

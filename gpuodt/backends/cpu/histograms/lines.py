@@ -25,7 +25,7 @@ from gpuodt.backends.cpu.simd import (
 )
 from gpuodt.backends.cpu.target import inline, inner
 
-AHEAD = 24  # rows, for which memory is asked before they are due
+AHEAD = 48  # rows, for which memory is asked before they are due
 _FULL = 127  # the weight that a cell's bytes can hold
 _HEAVY = 128  # a row of this weight or more goes past them
 
