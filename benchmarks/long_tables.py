@@ -4,6 +4,7 @@ Parts:
   one       one core, on generated tables
   real      one core, on flights, skin and adult (tables/NAME.csv.gz in the data folder)
   millions  two cores, with the peak memory of the process beside the input
+  defaults  default settings at depth 4, on numeric/NAME.txt.gz
   threads   two threads beside two processes
   pruning   the share of a sweep that bounds along the columns could not spare
   plot      both sweeps against rows and bins, as sweeps.png
@@ -81,6 +82,15 @@ def millions(options, report):
             case = n_rows, 16, bins, depth, False, options.cap, 2
             found, sizes = in_new_process(fit_generated, *case)
             report.row(f"{n_rows:,}", bins, depth, *found, *sizes)
+
+
+def defaults(options, report):
+    report.table("Table, depth 4", "Seconds", "Errors")
+    for path in sorted(options.data.glob("numeric/*.txt.gz")):
+        table = np.loadtxt(path)
+        ours(4).fit(table[:2000, 1:], table[:2000, 0])
+        found = time_fit(partial(ours, 4), table[:, 1:].copy(), table[:, 0], 1.5, 3)
+        report.row(path.name.removesuffix(".txt.gz"), *cells(*found))
 
 
 def _timed(case, n_jobs, barrier=None):
@@ -178,7 +188,7 @@ def plot(options, report):
     figure.savefig(options.out / "sweeps.png", dpi=100)
 
 
-PARTS = {part.__name__: part for part in (one, real, millions, threads, pruning, plot)}
+PARTS = {part.__name__: part for part in (one, real, millions, defaults, threads, pruning, plot)}
 
 if __name__ == "__main__":
     arguments = parser(__doc__, PARTS, data=False)

@@ -51,8 +51,8 @@ def main():
         kinds = gpuodt.OptimalTreeClassifier, DecisionTreeClassifier
         if objective == "squared_error":
             kinds = gpuodt.OptimalTreeRegressor, DecisionTreeRegressor
-        model = kinds[0](DEPTH, objective=objective, monotonic_cst={"PAY_0": -1}, verbose=False)
-        model.set_params(max_thresholds=2).fit(X, y).set_params(max_thresholds="auto")  # compiles
+        model = kinds[0](DEPTH, objective=objective, monotonic_cst={"PAY_0": -1}, time_limit=1)
+        model.set_params(verbose=False).fit(X, y)  # compiles
         for name in arguments.only:
             signs = [SIGNS[name].get(column, 0) for column in X]
             theirs = kinds[1](max_depth=DEPTH, monotonic_cst=signs, random_state=0).fit(X, y)

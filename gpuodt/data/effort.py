@@ -10,6 +10,7 @@ from gpuodt.data.tallies import Tallies
 BUDGET = 1e7  # at depth 4, per square root of the rows
 MAX_AUTO_TESTS = 512
 
+_SELECTION = 4  # times the work of the units, so that such a round takes no longer than the first
 _LEAST_BUDGET = 1e9  # of an objective in Python, and of depths 1 and 2
 
 # By depth. A deeper search of ranked rows may return another of the optimal trees on another back
@@ -57,7 +58,7 @@ def histogram_size(tallies: Tallies, n_columns: int, depth: int, min_leaf: int) 
     """The most tests on so many columns that histograms search within the same budget."""
     effort, n_rows = Effort.of(tallies, 0.0), tallies.size
     allowed = BUDGET * math.sqrt(n_rows) * 4.0 ** (depth - 4)
-    unit = _unit(0, tallies.n_outputs, min_leaf, effort) * (depth - 3)
+    unit = _unit(0, tallies.n_outputs, min_leaf, effort) * (depth - 3) * _SELECTION
     rows = n_rows * sum(math.comb(n_columns, size) for size in range(1, depth))
     each_test = effort.channels / 12 or 1 / 80
 

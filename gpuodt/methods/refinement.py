@@ -28,8 +28,8 @@ from gpuodt.search.cut_moves import Moved, move_cuts
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution, Step
 
-_MOST_ROUNDS = 4  # after the first
-_LATER_SHARE = 0.7  # of the first round's tests, for a round whose work is a quarter of its
+_MOST_ROUNDS = 3  # after the first
+_LATER_SHARE = 0.65  # of the first round's tests, for a round whose work is a fifth of its
 _GOLDEN = (5**0.5 - 1) / 2
 
 
