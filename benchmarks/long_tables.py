@@ -14,6 +14,7 @@ import multiprocessing
 import resource
 import sys
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -97,7 +98,8 @@ def _timed(case, n_jobs, barrier=None):
     name, depth, bins, folder = case
     X, y = load(folder, name) if isinstance(name, str) else long_table(*name)
     model = ours(depth, n_jobs=n_jobs, max_thresholds=bins - 1 if bins else "auto")
-    ours(depth, max_thresholds=model.max_thresholds, time_limit=0.5).fit(X[:40_000], y[:40_000])
+    with warnings.catch_warnings(action="ignore"):
+        ours(depth, max_thresholds=model.max_thresholds, time_limit=1).fit(X[:40_000], y[:40_000])
     if barrier:
         barrier.wait()
     started = time.perf_counter()

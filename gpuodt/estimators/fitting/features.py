@@ -54,7 +54,7 @@ def features_of(model: Any) -> list[Feature]:
     if isinstance(expert, Mapping) and any(name != "cache" for name in expert):
         used.append(Feature.EXPERT)
     for kind, feature in _CONSTRAINTS.items() if listed else ():
-        used += [feature] * any(isinstance(each, kind) for each in listed)
+        used += [feature] * any(isinstance(each, kind) for each in listed or ())
     return used
 
 

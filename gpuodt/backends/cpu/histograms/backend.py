@@ -212,6 +212,6 @@ class _Binned:
         if form.is_signed:  # a row of class 0 counts against the tests that it passes
             bits ^= (classes.repeat(sizes) - 1)[:, None]
         records[own] = bits.view(np.uint8)
-        bins[[0, -1], own] = np.uint8([np.bitwise_count(weights - 1), classes]).repeat(
+        bins[[0, -1], own] = np.array([np.bitwise_count(weights - 1), classes], np.uint8).repeat(
             sizes, axis=1
         )
