@@ -67,6 +67,11 @@ class Bitsets:
     def n_stored(self) -> int:
         return int(np.bitwise_count(self.columns[0]).sum())
 
+    def count_distinct(self) -> int:
+        """The rows that differ in some answer."""
+        answers = _as_words(self.packed_answers(np.flatnonzero(unpack(self.columns[0]))))
+        return int(_group_rows(answers, np.zeros(len(answers), np.uint8))[1].sum())
+
     def cover(self, itemset: Iterable[int]) -> NDArray[np.uint64]:
         """[words]: the stored rows for which all the literals hold."""
         rows = self.columns[0].copy()

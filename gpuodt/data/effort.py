@@ -10,7 +10,8 @@ from gpuodt.data.tallies import Tallies
 BUDGET = 1e7  # at depth 4, per square root of the rows
 MAX_AUTO_TESTS = 512
 
-_SELECTION = 4  # times the work of the units, so that such a round takes no longer than the first
+# For histograms, on the scale of the units: how much more selecting counts, and a row of one pass.
+_SELECTION, _ROW = 2.5, 14
 _LEAST_BUDGET = 1e9  # of an objective in Python, and of depths 1 and 2
 
 # By depth. A deeper search of ranked rows may return another of the optimal trees on another back
@@ -54,16 +55,21 @@ def auto_size(
     return next((size for size in sizes if _units(size, depth) * unit <= allowed), 1)
 
 
-def histogram_size(tallies: Tallies, n_columns: int, depth: int, min_leaf: int) -> int:
-    """The most tests on so many columns that histograms search within the same budget."""
-    effort, n_rows = Effort.of(tallies, 0.0), tallies.size
-    allowed = BUDGET * math.sqrt(n_rows) * 4.0 ** (depth - 4)
+def histogram_size(
+    tallies: Tallies, first: tuple[int, int], n_axes: int, depth: int, min_leaf: int
+) -> int:
+    """The most tests on so many axes that histograms search with the work of a `first` search.
+
+    That is one by bitsets, of so many tests and distinct rows.
+    """
+    effort, (n_tests, n_distinct) = Effort.of(tallies, 0.0), first
+    allowed = _units(n_tests, depth) * _unit(n_distinct, tallies.n_outputs, min_leaf, effort)
     unit = _unit(0, tallies.n_outputs, min_leaf, effort) * (depth - 3) * _SELECTION
-    rows = n_rows * sum(math.comb(n_columns, size) for size in range(1, depth))
-    each_test = effort.channels / 12 or 1 / 80
+    rows = tallies.size * sum(math.comb(n_axes, size) for size in range(1, depth))
 
     def work(size: int) -> float:
-        return math.comb(size, depth - 1) * size * unit + rows * (8 + size * each_test)
+        each_row = _ROW + (effort.channels * n_axes if effort.channels else size / 40)
+        return math.comb(size, depth - 1) * size * unit + rows * each_row
 
     return next((size for size in range(MAX_AUTO_TESTS, 0, -1) if work(size) <= allowed), 1)
 

@@ -6,9 +6,9 @@ over the tests of any one round. Between rounds, its cuts move among all thresho
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count, islice, zip_longest
+from itertools import compress, count, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +24,15 @@ from gpuodt.data.ranks import Questions, axes_of, rank
 from gpuodt.data.tallies import Tallies, Weighing
 from gpuodt.search import series
 from gpuodt.search.budget import Budget, OutOfTime
-from gpuodt.search.cut_moves import Moved, move_cuts
+from gpuodt.search.cut_moves import SLIGHT, Moved, move_cuts
 from gpuodt.search.options import Problem, SearchOptions
 from gpuodt.search.result import Solution, Step
 
 _MOST_ROUNDS = 3  # after the first
-_LATER_SHARE = 0.65  # of the first round's tests, for a round whose work is a fifth of its
+_LATER_SHARE = 0.7  # of the first round's tests, for a round whose work is a quarter of its
+# Of categories and two-valued columns, in a round besides the tree's own. Each is an axis alone.
+_LONE_TESTS = 8
+_LONG_ROWS = 50_000  # with fewer, a round that gains nothing may have been unlucky
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -109,7 +112,9 @@ class _Rounds:
         tallies = Tallies(guide, Weighing.of(guide.weights), n_rows, problem.min_leaf)
         small = int(_LATER_SHARE * len(self._first.tests))
         assert problem.max_depth
-        large = histogram_size(tallies, len(self.features), problem.max_depth, problem.min_leaf)
+        first = len(self._first.tests), self._prepared.bits.count_distinct()
+        n_axes = int((~self._is_lone).sum()) + min(int(self._is_lone.sum()), _LONE_TESTS)
+        large = histogram_size(tallies, first, n_axes, min(problem.max_depth, 5), problem.min_leaf)
         moved = self._move()
         for turn in range(_MOST_ROUNDS):
             if self._is_perfect():
@@ -125,7 +130,7 @@ class _Rounds:
             if not n_tests:
                 raise OutOfTime
             self.sizes.append(n_tests)
-            if turn and self.best is before:
+            if not self._has_gained(before) and (turn or n_rows >= _LONG_ROWS):
                 break
 
     def pack(self, tests: list[Test]) -> Bitsets:
@@ -145,6 +150,7 @@ class _Rounds:
         axes = axes_of(list(self.features.values()), of_categories)
         labels = target.labels.numbers if isinstance(target, ClassTarget) else None
         ranks = rank(axes, n_rows, labels, len(self._prepared.classes) or 1)
+        self._is_lone = np.diff(ranks.first_cut) == 1  # by axis
         self._questions = Questions(axes, ranks.first_cut)
         self._table = Table(ranks, self._problem.objective, self._problem.min_leaf)
         self._best_moves = open_moves(self._options.backend, self._table, self._options.n_jobs)
@@ -159,8 +165,15 @@ class _Rounds:
                 self._solve(
                     self._tests(moved.cuts), replace(self._options, time_limit=None, client=None)
                 )
-            if self.best is before:
+            if not self._has_gained(before) or self.best.splits == self._splits(moved.cuts):
                 return moved
+
+    def _has_gained(self, before: _Found) -> bool:
+        then, now = before.solution.result.objective, self.best.solution.result.objective
+        return then - now > SLIGHT * abs(now - getattr(self._problem.objective, "offset", 0))
+
+    def _splits(self, cuts: list[int]) -> list[Test | None]:
+        return [self._questions.test(cut - 1) if cut else None for cut in cuts]
 
     def _solve(self, tests: list[Test], options: SearchOptions) -> int:
         """Keep the best tree over some tests, if it is better. Gives their number, if proven."""
@@ -175,21 +188,24 @@ class _Rounds:
 
     def _choose(self, moved: Moved, size: int, turn: int) -> list[Test]:
         own = [self._questions.number(test) + 1 for test in self.best.splits if test]
-        cuts = dict.fromkeys(own)
-        spread = islice(self._spread(own, turn), 4 * size)
-        for some in zip_longest(moved.rivals, moved.beside, spread):
+        is_lone = self._is_lone[self._table.data.axis_of(moved.rivals)].tolist()
+        lone = dict.fromkeys(compress(moved.rivals, is_lone))
+        cuts = dict.fromkeys([*own, *islice(lone, _LONE_TESTS)])
+        rivals = (cut for cut in moved.rivals if cut not in lone)
+        for some in zip_longest(rivals, moved.beside, islice(self._spread(own, turn), 4 * size)):
             cuts.update(dict.fromkeys(filter(None, some[: max(size - len(cuts), 0)])))
-        return sorted({*filter(None, self.best.splits), *self._tests(cuts)})
+        return sorted({*filter(None, self.best.splits), *self._tests(list(cuts))})
 
     def _spread(self, own: list[int], turn: int) -> Iterator[int]:
         """Ever finer cuts of each axis, that differ by `turn`. The tree's own axes get more."""
         data = self._table.data
         axes = [*range(len(data.ranks)), *data.axis_of(own).tolist()]
+        axes = [axis for axis in axes if not self._is_lone[axis]]
         steps = [count(1000 * turn + axis) for axis in range(len(data.ranks))]
-        while True:
+        while axes:
             for axis in axes:
                 first, end = data.first_cut[axis : axis + 2].tolist()
                 yield first + int(next(steps[axis]) * _GOLDEN % 1 * (end - first))
 
-    def _tests(self, cuts: Iterable[int]) -> list[Test]:
-        return sorted({self._questions.test(cut - 1) for cut in cuts})
+    def _tests(self, cuts: list[int]) -> list[Test]:
+        return sorted(set(filter(None, self._splits(cuts))))

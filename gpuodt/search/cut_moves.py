@@ -15,12 +15,13 @@ from gpuodt.backends.cuts.moves import BestMoves, Level
 from gpuodt.backends.cuts.table import Table
 
 _MOST_PASSES = 4
+SLIGHT = 1e-3  # of the cost: a pass or a round that gains less is the last
 # How far the cuts beside a node's own lie, as shares of the values on its smaller side.
 _STEPS = (0.03, 0.1, 0.01, 0.25)
 
 
 class Moved(NamedTuple):
-    cuts: list[int]  # of the tree's splits
+    cuts: list[int]  # by node, with 0 for a leaf
     has_moved: bool
     rivals: list[int]  # for its nodes and leaves, the best cut of each axis; the nearest first
     beside: list[int]  # cuts on both sides of its own
@@ -36,11 +37,15 @@ def move_cuts(
     """`cuts` has 0 for a leaf. A move may leave a leaf empty, which a search then drops."""
     tree = _Tree(table, list(cuts), children.tolist())
     levels, rivals = list(tree.levels()), dict[int, list[tuple[float, int]]]()
-    settled = 0  # levels in a row on which nothing has moved
+    cost, settled = np.inf, 0  # the levels in a row on which nothing has moved
     for turn in range(_MOST_PASSES * len(levels)):
         poll()
         nodes = levels[depth := turn % len(levels)]
         level, scores = tree.level(nodes)
+        if not depth:
+            before, cost = cost, table.base.sum() - scores[0]
+            if before - cost < SLIGHT * abs(cost):
+                break
         moves, settled = best_moves(level), settled + 1
         ranked = np.argsort(-moves.score, axis=0, kind="stable").T
         rivals[depth] = []
@@ -53,8 +58,7 @@ def move_cuts(
         if settled == len(levels):
             break
     nearest = sorted(rival for found in rivals.values() for rival in found)
-    own = [cut for cut in tree.cuts if cut]
-    return Moved(own, tree.cuts != cuts, [cut for _, cut in nearest], tree.beside())
+    return Moved(tree.cuts, tree.cuts != cuts, [cut for _, cut in nearest], tree.beside())
 
 
 class _Tree:
