@@ -2,7 +2,7 @@
 
 Parts:
   one       one core, on generated tables
-  real      one core, on flights, skin and adult (tables/NAME.csv.gz in the data folder)
+  real      one core, on flights, skin and adult (under tables/ and binary/ in the data folder)
   millions  two cores, with the peak memory of the process beside the input
   defaults  default settings at depth 4, on numeric/NAME.txt.gz
   threads   two threads beside two processes
@@ -38,6 +38,7 @@ def make(depth, bins, is_real, cap, n_jobs=1):
 def warm_up(is_real=False):
     for n_rows in (20_000, 40_000):
         make(4, 16, is_real, None).fit(*long_table(n_rows, 6, is_real))
+        make(5, 5, is_real, None).fit(*long_table(n_rows, 6, is_real))
 
 
 def fit_generated(n_rows, n_columns, bins, depth, is_real, cap, n_jobs=1):
@@ -67,13 +68,20 @@ def one(options, report):
 
 def real(options, report):
     warm_up()
-    report.table("Table", "Rows", "Bins", "Depth", "Seconds", "Errors")
-    for name in ("nyc_flights", "skin", "adult"):
-        table = pd.read_csv(options.data / "tables" / f"{name}.csv.gz")
-        X, y = table.iloc[:, :-1], table.iloc[:, -1]
-        for bins, depth in [(32, 4), (8, 5)]:
-            found = time_fit(partial(make, depth, bins, False, options.cap), X, y, 3, 3)
-            report.row(name, f"{len(X):,}", bins, depth, *cells(*found))
+    report.table("Table", "Bins", "Depth", "Seconds", "Errors")
+    for name, raw in zip(
+        ("flights", "skin", "adult"), ("nyc_flights", "skin", "adult"), strict=True
+    ):
+        table = pd.read_csv(options.data / "tables" / f"{raw}.csv.gz")
+        whole, binarised = (table.iloc[:, :-1], table.iloc[:, -1]), load(options.data, name)
+        for data, bins, depth in [
+            (whole, 32, 4),
+            (whole, 8, 5),
+            (binarised, 2, 4),
+            (binarised, 2, 5),
+        ]:
+            found = time_fit(partial(make, depth, bins, False, options.cap), *data, 3, 3)
+            report.row(name, bins if data is whole else "binarised", depth, *cells(*found))
 
 
 def millions(options, report):

@@ -1,8 +1,8 @@
 """The contract of the histogram sweep, which solves a block whose tests lie on a few axes.
 
-A row has one *bin* on each axis: the first literal that holds for it, or one past the last. A
-joint histogram of some axes, with running sums along the nested ones, therefore gives the cells of
-all tuples of their tests from one pass over the rows, where bitsets take a pass for each tuple.
+A row has one *bin* on each axis: its atom, or else the first literal that holds for it, or one past
+the last. A joint histogram of some axes, with running sums along the nested ones, therefore gives
+the cells of all tuples of their tests from one pass over the rows, where bitsets take one for each.
 
 A block of depth d is swept by tuples of d - 1 tests, with the best stump in each of their cells.
 A *pattern* names the axis of each test, and stands for all such tuples. Shorter tuples are padded
@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from gpuodt.backends.protocol import Stop
 
-MAX_AXIS = 63  # tests
+MAX_AXIS = 63  # tests, and atoms
 SLOTS = 4  # of a pattern, whatever the depth
 
 
@@ -38,6 +38,7 @@ class Grid:
     depth: int  # from 2 to 5
     min_leaf: int
     sized: bool  # as in `Sweep`
+    atoms: tuple[tuple[int, ...], ...] = ()  # [axes], as in `nesting.Axis`, if any axis has them
 
     @property
     def width(self) -> int:
@@ -139,7 +140,7 @@ class HistogramSweeper(Protocol):
     def batch_seconds(self) -> float: ...
 
     def rates(self, grid: Grid) -> Rates | None:
-        """None if the device has no room for it."""
+        """None if the device has no room for it, or if it has atoms and the kernels take none."""
 
     def sweep(self, job: HistogramSweep, stop: Stop, /) -> NDArray[Any]:
         """An array of `Grid.shape`. Raises `Cancelled` soon after `stop` is set."""

@@ -54,6 +54,8 @@ class Bitsets:
     n_rows: int  # rows of the table, which is the total weight
     source: NDArray[np.intp]  # [n_tests]: the caller's number for the test in column 1, 2, ...
     slots: NDArray[np.int32] | None = None  # from `pack_groups`: each table row's stored row
+    # By the caller's number, a column of categories for each test of one, and otherwise -1.
+    categories: NDArray[np.intp] | None = None
 
     @property
     def n_tests(self) -> int:
@@ -172,7 +174,7 @@ def pack_weighted(
     copies = None if copies is None or copies.max() == 1 else copies.astype(np.int32)
     answers, kinds = data.packed_answers(data.slots), np.arange(data.n_tests)
     counted = pack(answers, data.n_tests, labels, n_classes, copies, kinds)
-    return replace(counted, source=data.source)
+    return replace(counted, source=data.source, categories=data.categories)
 
 
 def regroup(data: Bitsets) -> tuple[Bitsets, NDArray[np.uint8]]:

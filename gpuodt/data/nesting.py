@@ -20,19 +20,38 @@ Words = NDArray[np.uint64]
 
 
 class Axis(NamedTuple):
-    """Literals of which each holds all the rows of those before it, or none of them."""
+    """Literals of which each holds all the rows of those before it, or none of them.
+
+    Or else they are any subsets of a few *atoms*, the answers that rows give to all of them.
+    """
 
     literals: list[int]
     is_nested: bool
+    atoms: tuple[int, ...] = ()  # rising, each with a bit for whether each literal holds
+
+    def part(self, places: list[int]) -> Axis:
+        """Of some of its literals, in their order."""
+        atoms = {
+            sum((atom >> old & 1) << new for new, old in enumerate(places)) for atom in self.atoms
+        }
+        return Axis([self.literals[at] for at in places], self.is_nested, tuple(sorted(atoms)))
 
 
-def find_axes(data: Bitsets) -> list[Axis]:
-    """Each test is on one axis. Any part of an axis is an axis too, and so it is in any cover."""
-    rows = _Rows(data)
-    chains = _join(rows, _chains(rows))
+def find_axes(data: Bitsets, most: int = 0) -> list[Axis]:
+    """Each test is on one axis. Any part of an axis is an axis too, and so it is in any cover.
+
+    Unless `most` is 0, a column's subsets of categories share axes of so many tests and atoms.
+    """
+    rows, tests, found = _Rows(data), np.arange(1, data.n_tests + 1), []
+    if most and data.categories is not None:
+        columns = data.categories[data.source]
+        for column in np.unique(columns[columns >= 0]):
+            found += _by_atoms(rows, tests[columns == column].tolist(), most)
+        tests = tests[columns < 0]
+    chains = _join(rows, _chains(rows, tests))
     axes = [Axis(chain, True) for chain in chains if len(chain) > 2]
     rest = [literal for chain in chains if len(chain) <= 2 for literal in chain]
-    return axes + _levels(rows, sorted(rest))
+    return found + axes + _levels(rows, sorted(rest))
 
 
 class _Rows:
@@ -59,9 +78,30 @@ class _Rows:
         return not (self.of(one) & self.of(other)).any()
 
 
-def _chains(rows: _Rows) -> list[list[int]]:
+def _by_atoms(rows: _Rows, tests: list[int], most: int) -> list[Axis]:
+    """Each test splits the atoms so far, and one that would make too many begins another axis."""
+    axes: list[Axis] = []
+    while tests:
+        atoms, sets, literals = [0], rows.of(1)[None], list[int]()
+        for test in tests[:most]:
+            inside = sets & rows.of(2 * test + 1)
+            sides = np.stack([sets ^ inside, inside])
+            is_held = sides.any(axis=2)
+            if is_held.sum() > most:
+                break
+            # The literal is the side of fewer atoms, since kernels add those up.
+            answer = int(is_held[1].sum() <= is_held[0].sum())
+            places = zip(*is_held.nonzero(), strict=True)
+            atoms = [atoms[at] | int(side == answer) << len(literals) for side, at in places]
+            sets = sides[is_held]
+            literals.append(2 * test + answer)
+        axes.append(Axis(literals, False, tuple(sorted(atoms))))
+        tests = tests[len(literals) :]
+    return axes
+
+
+def _chains(rows: _Rows, tests: NDArray[np.intp]) -> list[list[int]]:
     """Of the tests' smaller sides. Each extends the chain that ends in its largest subset."""
-    tests = np.arange(1, len(rows.sizes) // 2)
     smaller = 2 * tests + (rows.sizes[2 * tests + 1] <= rows.sizes[2 * tests])
     chains: list[list[int]] = []
     ends = np.empty(len(tests), np.intp)

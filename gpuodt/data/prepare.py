@@ -14,7 +14,7 @@ from gpuodt.data.binary import binary_condition, binary_schema, pack_binary
 from gpuodt.data.bitsets import Bitsets, check_size, pack, pack_groups
 from gpuodt.data.effort import affords_moves
 from gpuodt.data.encoding import learn
-from gpuodt.data.features import Feature, Question, informative, pack_answers
+from gpuodt.data.features import Feature, Question, Test, informative, pack_answers
 from gpuodt.data.guide import Guide, Target
 from gpuodt.data.labels import Labels, read_labels
 from gpuodt.data.ladder import coarser_tests, columns_of
@@ -157,6 +157,7 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
     if not (goes_on or coarser):
         every, varied, features = [], [], {}  # their values are as large as the table
     bits = _pack(target, answers, len(tests), kinds)
+    bits = with_categories(bits, tests)
     rungs = tuple(columns_of(rung, tests, features, bits) for rung in coarser)
     raw = (varied, target) if goes_on else None
     return Prepared(schema, _classes(target), bits, words, questions, rungs, raw=raw)
@@ -197,6 +198,14 @@ def prepare_packed(
     schema = binary_schema(n_columns, names, "boolean" if dtype.kind == "b" else "number")
     bits = _pack(target, answers, n_columns, kinds)
     return Prepared(schema, _classes(target), bits, "every 0/1 column", None)
+
+
+def with_categories(bits: Bitsets, tests: list[Test]) -> Bitsets:
+    """The bitsets of those tests, told which of them ask about one column's categories."""
+    if not (columns := {test.column for test in tests if test.codes}):
+        return bits
+    owners = [test.column if test.column in columns else -1 for test in tests]
+    return replace(bits, categories=np.array(owners))
 
 
 def _pack(target: Target, answers: NDArray[np.uint8], n_tests: int, kinds: Any) -> Bitsets:

@@ -19,7 +19,7 @@ from gpuodt.backends.cuts.table import Table
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.effort import histogram_size
 from gpuodt.data.features import Test, pack_answers
-from gpuodt.data.prepare import ClassTarget, Prepared
+from gpuodt.data.prepare import ClassTarget, Prepared, with_categories
 from gpuodt.data.ranks import Questions, axes_of, rank
 from gpuodt.data.tallies import Tallies, Weighing
 from gpuodt.search import series
@@ -135,7 +135,7 @@ class _Rounds:
 
     def pack(self, tests: list[Test]) -> Bitsets:
         answers = pack_answers(self.features, tests, self._prepared.bits.n_rows)
-        return self._target.pack(answers, len(tests))
+        return with_categories(self._target.pack(answers, len(tests)), tests)
 
     def _need(self, seconds: float) -> None:
         if self._budget.left() < seconds:

@@ -59,6 +59,17 @@ def test_rows_that_are_sorted_into_lines(kind, depth, monkeypatch):
     check_histograms(build, depth, 1500, (3, 3, 2, 2), depth, 2 + depth % 2, kind=kind)
 
 
+@pytest.mark.parametrize("kind", [None, "squared", "outputs"])
+@pytest.mark.parametrize("depth", DEPTHS)
+@pytest.mark.parametrize("open_bytes", [0, 1 << 20])
+def test_subsets_of_categories(kind, depth, open_bytes, monkeypatch):
+    monkeypatch.setattr(cpu, "_OPEN_BYTES", open_bytes)
+    build = partial(cpu.CpuHistograms, streams=1)
+    for seed, lengths in enumerate([(4, 3, 2, 2), (6, 4)]):
+        shape = 200, lengths, depth, 2 + seed, 1 + 3 * seed
+        check_histograms(build, depth + 10 * seed + open_bytes, *shape, kind, atoms=63 - 58 * seed)
+
+
 def test_more_distinct_rows_in_a_cell_than_a_byte_holds(build):
     check_histograms(build, 0, 3000, (1,) * 16, 2)
 

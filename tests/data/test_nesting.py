@@ -20,7 +20,7 @@ def test_each_test_is_on_one_axis_whose_relation_holds_on_all_rows(seed, monkeyp
     columns, axes = naive.columns(X, data), find_axes(data)
     tests = [literal >> 1 for axis in axes for literal in axis.literals]
     assert sorted(tests) == list(range(1, len(columns)))
-    for literals, is_nested in axes:
+    for literals, is_nested, _ in axes:
         for first, later in combinations([naive.cover(columns, [x]) for x in literals], 2):
             assert not (first & (later ^ is_nested)).any()
 

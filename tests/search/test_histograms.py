@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -170,3 +171,16 @@ def test_workers_sweep_the_parts(depth, always, monkeypatch):
         found = solve(data, problem, SearchOptions(backend="cpu", client=client))
     assert_same(found, by_bitsets(monkeypatch, data, problem))
     assert sum(grid.depth == depth for grid in always) > 1
+
+
+@pytest.mark.parametrize("depth", [4, 5])
+def test_each_column_of_categories_is_one_axis(depth, always, monkeypatch):
+    rng = np.random.default_rng(depth)
+    X = pd.DataFrame({name: rng.choice([*"pqrs", None], 500) for name in "ab"})
+    X["c"] = rng.integers(4, size=500)
+    y = (X["a"].isin([*"pr"]) ^ X["b"].isna() ^ (X["c"] > 1)) ^ (rng.random(500) < 0.3)
+    model = OptimalTreeClassifier(depth, min_samples_leaf=2, backend="cpu")
+    found = model.fit(X, y).export_text()
+    assert sorted(map(len, always[0].atoms)) == [0, 0, 5, 5]
+    monkeypatch.setattr(histograms, "_LEAST_SECONDS", np.inf)
+    assert model.fit(X, y).export_text() == found

@@ -1,5 +1,6 @@
 """Hold a histogram sweep to its definition. `build(data, sums)` makes the sweeper."""
 
+from dataclasses import replace
 from functools import cache
 from itertools import combinations, product
 from math import inf
@@ -14,27 +15,47 @@ from tests.support.objectives import random_sums
 from tests.support.problems import bitsets
 
 
-def grouped_table(rng, n_rows, n_classes, lengths):
-    """0/1 columns that are cuts, levels or lone tests, in any order and either way round."""
+def grouped_table(rng, n_rows, n_classes, lengths, owners=None):
+    """0/1 columns that are cuts, levels or lone tests, in any order and either way round.
+
+    Given a list for `owners`, most are subsets of categories, and it gets `Bitsets.categories`.
+    """
     hidden = rng.random((n_rows, len(lengths))) + 0.5 * rng.random((n_rows, 1))
-    tests = []
+    tests, columns = [], []
     for values, length in zip(hidden.T, lengths, strict=True):
         bins = np.searchsorted(np.quantile(values, np.sort(rng.random(length))), values)
-        is_nested = rng.random() < 0.6
+        if owners is not None and rng.random() < 0.8:
+            bins = rng.integers(7, size=n_rows) % (bins + 4)
+            tests += [
+                np.isin(bins, rng.integers(7, size=rng.integers(1, 5))) for _ in range(length)
+            ]
+            columns += [len(columns)] * length
+            continue
+        is_nested, columns = rng.random() < 0.6, columns + [-1] * length
         for at in range(length):
             tests.append((bins <= at) ^ (rng.random() < 0.3) if is_nested else bins == at)
-    X = np.array(tests).T[:, rng.permutation(len(tests))]
+    X = np.array(tests).T[:, order := rng.permutation(len(tests))]
+    if owners is not None:
+        owners += np.array(columns)[order].tolist()
     y = rng.integers(n_classes, size=16)[X[:, :4] @ (1 << np.arange(X[:, :4].shape[1]))]
     return X, np.where(rng.random(n_rows) < 0.3, rng.integers(n_classes, size=n_rows), y)
 
 
-def check_histograms(build, seed, n_rows, lengths, depth, n_classes=2, min_leaf=1, kind=None):
-    """`kind` is one of `objectives.IN_KERNELS`, or None for counted errors."""
-    rng = np.random.default_rng(seed)
-    X, y = grouped_table(rng, n_rows, n_classes, lengths)
+def check_histograms(
+    build, seed, n_rows, lengths, depth, n_classes=2, min_leaf=1, kind=None, atoms=0
+):
+    """`kind` is one of `objectives.IN_KERNELS`, or None for counted errors.
+
+    `atoms` is the most that an axis of categories may have, or 0 for a table without categories.
+    """
+    rng, owners = np.random.default_rng(seed), [] if atoms else None
+    X, y = grouped_table(rng, n_rows, n_classes, lengths, owners)
     sums = random_sums(kind, rng, X, y, min_leaf) if kind else None
     data = sums.data if sums else bitsets(X, y, n_classes)
-    columns, axes = naive.columns(X, data), find_axes(data)
+    columns, axes = (
+        naive.columns(X, data),
+        find_axes(replace(data, categories=np.array(owners)), atoms),
+    )
     itemset = (int(rng.integers(2, 2 * len(columns))),) * int(rng.random() < 0.3)
     cover = naive.cover(columns, itemset)
     grid = Grid(
@@ -46,6 +67,7 @@ def check_histograms(build, seed, n_rows, lengths, depth, n_classes=2, min_leaf=
         depth,
         min_leaf,
         bool(rng.integers(2)),
+        ((), *(axis.atoms for axis in axes)) * bool(atoms),
     )
 
     def score(rows):

@@ -41,6 +41,8 @@ class CudaHistograms:
 
     def rates(self, grid: Grid) -> Rates | None:
         """Those of the slowest device."""
+        if grid.atoms:
+            return None
         found = []
         for at, kept in enumerate(self._kept.values()):
             form = Form(self._residents[at], self._data, self._sums, grid)

@@ -28,7 +28,9 @@ class NumpyHistograms:
         self._channels = sums.channels - ROWS if sums else data.n_classes
         self._rows: _Rows | None = None
 
-    def rates(self, grid: Grid) -> Rates:
+    def rates(self, grid: Grid) -> Rates | None:
+        if grid.atoms:
+            return None
         stored, n_axes = min(grid.n_rows, self._data.n_stored), len(grid.is_nested)
         counts = stored * n_axes * (self._channels if self._sums else 1)
         # Patterns share no pass, and each bin of the first axes takes several calls.

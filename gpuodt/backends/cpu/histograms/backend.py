@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.cpu.backend import aligned
+from gpuodt.backends.cpu.histograms.axes import describe
 from gpuodt.backends.cpu.histograms.counting import KEY_ROWS
 from gpuodt.backends.cpu.histograms.lines import AHEAD
 from gpuodt.backends.cpu.histograms.rows import Rows, bin_rows
@@ -48,6 +49,8 @@ class CpuHistograms:
         vectors = form.stride * form.sum_type.itemsize / FLAVOUR.vector_bytes
         scoring = _SCORING_SECONDS[form.scoring.kind] if form.scoring else 0.0
         each_vector = scoring + 1.7e-8 * form.channels * (1 if form.is_signed else 1.7)
+        # A test takes the tables of its atoms, and so does a derived cell.
+        each_vector *= 1 + (len(form.axes.visits) / (grid.width - 1) - 1) / 2 + bool(grid.atoms) / 2
         room = sum(size * np.dtype(kind).itemsize for size, kind in form.room(stored))
         return Rates(
             1e-3 + stored * (2e-8 + 2e-10 * grid.width),
@@ -114,9 +117,10 @@ class _Form:
         lanes = FLAVOUR.vector_bytes // self.sum_type.itemsize
         self.stride = -(-grid.width // lanes) * lanes
         self.n_words = -(-grid.width // 64)  # of a row's bits
-        self._n_places = grid.width + self.n_axes
-        # The axes with the most bins: a table has at most d - 2 of them, and a pass one more.
-        self._bins = sorted((np.diff(grid.starts[1:]) + 1).tolist(), reverse=True)
+        self.axes = describe(grid)
+        self._n_places = int(self.axes.first_bins[-1])
+        # The axes with the most cells: a table has at most d - 2 of them, and a pass one more.
+        self._bins = sorted(self.axes.n_cells[1:].tolist(), reverse=True)
         self.n_cells = prod(self._bins[: max(grid.depth - 2, 1)])
         cell_bytes = 8 * self.n_doubles * self._n_places or 64 * self.n_words * self.n_groups
         most = min(_OPEN_BYTES // cell_bytes, prod(self._bins[: grid.depth - 1]))
@@ -136,13 +140,18 @@ class _Form:
             ((2 + line + min(self.n_cells, prod(self._bins[:2]))) * size, sums),
             (counted * 64 * self.n_words, np.int8),
             (counted, np.int32),
-            (counted * self.stride + self.n_open * self.n_doubles * self._n_places, sums),
+            (
+                counted * self.stride
+                + self.n_open * self.n_doubles * self._n_places
+                + 2 * self.stride,
+                sums,
+            ),
             (counted, np.int32),
-            ((2 * self.n_cells + 5) * size, sums),
+            ((2 * self.n_cells + 21) * size, sums),
             (8 * size + 8 * self.channels * FLAVOUR.vector_bytes, sums),
-            (24, np.int64),
+            (32, np.int64),
             (32, np.float64 if self.scoring else np.int32),
-            (18, np.int32),
+            (19, np.int32),
         ]
 
 
@@ -161,8 +170,7 @@ class _Binned:
             np.zeros((form.n_axes + 1, n_rows + FLAVOUR.vector_bytes), np.uint8),
         )
         self.layout = Layout(
-            np.array(grid.starts),
-            np.array(grid.is_nested, np.uint8),
+            form.axes,
             grid.offsets,
             grid.depth,
             grid.min_leaf,
@@ -196,7 +204,7 @@ class _Binned:
         own = slice(*self._first_rows[[first, first + len(words)]].tolist())
         bits = np.empty((own.stop - own.start, form.n_words), np.int64)
         source = data.columns.view(np.int64), self._cover.view(np.int64), words
-        tests = self._literals, self.layout.starts
+        tests = self._literals, form.axes
         bin_rows(*source, own.start, *tests, bits, bins, np.empty(64, np.int64))
         if self._sums:
             values = records[own].view(np.float64)[:, : form.n_doubles]

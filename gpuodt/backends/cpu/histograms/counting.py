@@ -1,8 +1,8 @@
 """One pass over the rows: add them to their cells, and make the running sums a line at a time.
 
 A table has a row of sums for each cell of up to three axes, as [channel, position]: what the cell's
-rows add up to where that position's literal holds. Along an axis, cell t has the rows of its
-literal t, and the last cell has all rows. A *line* is the cells along the last axis. One signed
+rows add up to where that position's literal holds. `Axes` has the cells along each axis.
+A *line* is the cells along the last axis. One signed
 channel holds *balances* instead: the sum where the literal holds, less the sum where it does not.
 """
 
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from numba import int64, intp
 
-from gpuodt.backends.cpu.bits import is_set
+from gpuodt.backends.cpu.bits import is_set, lowest_bit
+from gpuodt.backends.cpu.histograms.axes import DERIVED_APART
 from gpuodt.backends.cpu.histograms.lines import Counter, add_bins, add_bits, take_bins, take_bits
 from gpuodt.backends.cpu.simd import (
     lanes_of,
@@ -50,7 +51,8 @@ def _sorted_axes(counter: Counter, box: Box) -> tuple[int, int]:
     """By how many axes the rows are sorted, and the lines that are then open together."""
     no_unrolling()
     n_sorted, n_lines = 3, intp(1)
-    while n_sorted and n_lines * box.n_bins[n_sorted - 1] * box.n_bins[3] <= counter.n_open:
+    least = counter.axes.n_atoms[box.axes[0]] > 0  # an atom's rows may be added several times
+    while n_sorted > least and n_lines * box.n_bins[n_sorted - 1] * box.n_bins[3] <= counter.n_open:
         n_sorted, n_lines = n_sorted - 1, n_lines * box.n_bins[n_sorted - 1]
     return n_sorted, n_lines
 
@@ -130,6 +132,21 @@ def _accumulate(into: Any, more: Any, size: int, keeps: bool) -> None:
 
 
 @inline
+def _derived(counter: Counter, box: Box, slot: int, cell: int) -> int:
+    return int64(counter.axes.derived[box.axes[slot] * DERIVED_APART + cell])
+
+
+@inner
+def add_atoms(into: Any, first: Any, atoms: int, step: int, size: int, keeps: bool) -> None:
+    """The sum of some rows of sums, which lie `step` apart."""
+    no_unrolling()
+    left = atoms
+    while left:
+        _accumulate(into, offset(first, lowest_bit(left) * step), size, keeps or left != atoms)
+        left &= left - 1
+
+
+@inline
 def _along(box: Box, slot: int, at: int, running: Any, own: Any, size: int) -> Any:
     """From the sums of a bin to those of its cell."""
     if not box.axes[slot]:
@@ -168,7 +185,20 @@ def add_line(
         last = min(first + _RUN_ROWS, end)
         _add_rows(counter, first, last, counted, scoring)
         first = last
+    out, width = offset(table, line * n_inner * size), n_inner * size
+    atoms = _derived(counter, box, 1, outer)
+    if atoms:
+        add_atoms(out, offset(table, middle * width), atoms, n_middle * width, width, line < 0)
+        return
+    atoms = _derived(counter, box, 2, middle)
+    if atoms:
+        add_atoms(out, offset(table, outer * n_middle * width), atoms, width, width, line < 0)
+        return
     for at in range(n_inner):
+        atoms = _derived(counter, box, 3, at)
+        if atoms:
+            add_atoms(offset(out, at * size), out, atoms, size, size, line < 0)
+            continue
         own, goes_on = at + number * n_inner, at > 0 and box.is_nested[3] > 0
         if counted is not None:
             take_bits(counter, own, sums, goes_on)
@@ -177,7 +207,7 @@ def add_line(
         cell = sums if box.is_nested[3] else _along(box, 3, at, by_inner, sums, size)
         cell = _along(box, 2, middle, offset(by_middle, at * size), cell, size)
         cell = _along(box, 1, outer, offset(by_outer, at * size), cell, size)
-        _accumulate(offset(table, (line * n_inner + at) * size), cell, size, keeps)
+        _accumulate(offset(out, at * size), cell, size, keeps)
 
 
 @inner

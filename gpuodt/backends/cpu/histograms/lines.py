@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from numba import intp
 
+from gpuodt.backends.cpu.bits import lowest_bit
+from gpuodt.backends.cpu.histograms.axes import Axes
 from gpuodt.backends.cpu.histograms.lanes import as_doubles, where_bits
 from gpuodt.backends.cpu.simd import (
     lanes_of,
@@ -39,8 +41,7 @@ class Counter(NamedTuple):
     record_bytes: int
     bins_apart: int  # from one axis of `bins` to the next
     n_axes: int
-    starts: Any  # of `Grid`, as the next is
-    is_nested: Any
+    axes: Axes
     n_groups: int  # the classes that have their own channel, or 1
     n_values: int  # channels of doubles
     is_signed: bool
@@ -55,7 +56,7 @@ class Counter(NamedTuple):
     narrow: Any
     weights: Any
     # Counts: [cell, class, position] for what has left the bytes. Sums: [cell, pair of channels,
-    # bin of each axis in turn, 2].
+    # bin of each axis in turn, 2], and then two spare channels.
     wide: Any
     has_wide: Any  # int32 [cell, class]
     stop: Any  # once it is set, what is counted is not to be used
@@ -133,8 +134,8 @@ def take_bits(counter: Counter, at: int, sums: Any, keeps: bool) -> None:
 def add_bins(counter: Counter, first: int, last: int) -> None:
     no_unrolling()
     order, size, two = counter.order, counter.record_bytes, zeros(counter.wide, 2)
-    n_axes, starts, n_pairs = counter.n_axes, counter.starts, (counter.n_values + 1) >> 1
-    n_places = starts[n_axes] + n_axes
+    n_axes, first_bins = counter.n_axes, counter.axes.first_bins
+    n_pairs, n_places = (counter.n_values + 1) >> 1, first_bins[n_axes]
     for at in range(first, last):
         ahead, item = offset(counter.records, (order[at + AHEAD] >> 32) * size), order[at]
         prefetch(ahead)
@@ -145,28 +146,45 @@ def add_bins(counter: Counter, first: int, last: int) -> None:
             into = offset(counter.wide, 2 * (cell * n_pairs + pair) * n_places)
             value = load(as_doubles(record), 2 * pair, two)
             for axis in range(1, n_axes):
-                place = 2 * (starts[axis] + axis + bins[axis])
+                place = 2 * (first_bins[axis] + bins[axis])
                 store(into, place, load(into, place, two) + value)
+
+
+@inline
+def _along_axis(axes: Axes, axis: int, bins: Any, into: Any, stride: int) -> None:
+    """From the bins of an axis to its positions, for two channels that lie `stride` apart."""
+    no_unrolling()
+    first, end, one, other = axes.starts[axis], axes.starts[axis + 1], 0.0, 0.0
+    if axes.is_nested[axis]:
+        for position in range(first, end):
+            one, other, bins = one + bins[0], other + bins[1], offset(bins, 2)
+            into[stride + position], into[position] = other, one
+        return
+    for position in range(first, end):
+        mask, one, other = axes.masks[position], 0.0, 0.0
+        while mask:
+            own, mask = offset(bins, 2 * lowest_bit(mask)), mask & (mask - 1)
+            one, other = one + own[0], other + own[1]
+        into[stride + position], into[position] = other, one
 
 
 @inline
 def take_bins(counter: Counter, at: int, sums: Any, keeps: bool) -> None:
     no_unrolling()
-    n_axes, starts, stride = counter.n_axes, counter.starts, counter.stride
-    n_pairs, n_places = (counter.n_values + 1) >> 1, starts[n_axes] + n_axes
-    like = register(sums)
-    for j in range(0, 0 if keeps else counter.size, lanes_of(like)):
-        store(sums, j, like)
-    for channel in range(counter.n_values):
-        wide = offset(counter.wide, 2 * (at * n_pairs + (channel >> 1)) * n_places + (channel & 1))
-        into, total = offset(sums, channel * stride), 0.0
-        for axis in range(1, n_axes):
-            bins, total, is_nested = offset(wide, 2 * axis), 0.0, counter.is_nested[axis]
-            for position in range(starts[axis], starts[axis + 1]):
-                total += bins[2 * position]
-                into[position] += total if is_nested else bins[2 * position]
-            total += bins[2 * starts[axis + 1]]
-        into[0] += total
-    wide = offset(counter.wide, 2 * at * n_pairs * n_places)
-    for j in range(2 * n_pairs * n_places):
-        wide[j] = 0.0
+    axes, stride, like = counter.axes, counter.stride, register(sums)
+    n_pairs, n_places = (counter.n_values + 1) >> 1, axes.first_bins[counter.n_axes]
+    own = offset(counter.wide, 2 * counter.n_open * n_pairs * n_places)
+    for pair in range(n_pairs):
+        wide = offset(counter.wide, 2 * (at * n_pairs + pair) * n_places)
+        for axis in range(1, counter.n_axes):
+            _along_axis(axes, axis, offset(wide, 2 * axes.first_bins[axis]), own, stride)
+        own[0] = own[stride] = 0.0
+        for place in range(axes.first_bins[1], axes.first_bins[2]):
+            own[0], own[stride] = own[0] + wide[2 * place], own[stride] + wide[2 * place + 1]
+        into = offset(sums, 2 * pair * stride)
+        for j in range(0, min(2, counter.n_values - 2 * pair) * stride, lanes_of(like)):
+            store(
+                into, j, load(into, j, like) + load(own, j, like) if keeps else load(own, j, like)
+            )
+        for j in range(2 * n_places):
+            wide[j] = 0.0

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from numba import int64, uint64
 
 from gpuodt.backends.cpu.bits import lowest_bit
+from gpuodt.backends.cpu.histograms.axes import Axes
 from gpuodt.backends.cpu.simd import no_unrolling, offset, pointer
-from gpuodt.backends.cpu.target import entry, inner
+from gpuodt.backends.cpu.target import entry, inline, inner
 
 
 class Rows(NamedTuple):
@@ -38,6 +39,15 @@ def _transpose(square: Any) -> None:
         mask ^= mask << size
 
 
+@inline
+def _find(rising: Any, size: int, value: int) -> int:
+    at = 0
+    while size > 1:
+        at += size >> 1 if rising[at + (size >> 1)] <= value else 0
+        size -= size >> 1
+    return at
+
+
 @entry
 def bin_rows(
     columns: Any,
@@ -45,7 +55,7 @@ def bin_rows(
     words: Any,
     first_row: int,
     literals: Any,
-    starts: Any,
+    axes: Axes,
     bits: Any,
     bins: Any,
     square: Any,
@@ -53,6 +63,7 @@ def bin_rows(
     """Write the `bits` of the rows in some `words`, and their `bins` from `first_row` on."""
     no_unrolling()
     n_words, row_words, width = columns.shape[1], bits.shape[1], len(literals)
+    starts = axes.starts
     source, block, row = pointer(columns), pointer(square), 0
     for word in words:
         start = row
@@ -70,8 +81,15 @@ def bin_rows(
         for axis in range(1, len(starts) - 1):
             position, out = starts[axis], offset(pointer(bins), axis * bins.shape[1] + first_row)
             shift, last = uint64(position & 63), starts[axis + 1] - 1
+            atoms, n_atoms = (
+                offset(pointer(axes.atoms), axis * axes.atoms.shape[1]),
+                axes.n_atoms[axis],
+            )
             for each in range(start, row):
                 own = offset(pointer(bits), each * row_words)
                 low, high = uint64(own[position >> 6]), uint64(own[last >> 6])
                 held = int64(low >> shift | high << uint64(1) << (uint64(63) - shift))
-                out[each] = lowest_bit(held | int64(2) << (last - position))
+                past = int64(2) << (last - position)
+                out[each] = lowest_bit(held | past)
+                if n_atoms:
+                    out[each] = _find(atoms, n_atoms, held & (past - 1))

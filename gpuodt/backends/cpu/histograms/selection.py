@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from numba import intp
 
-from gpuodt.backends.cpu.histograms.counting import Box
+from gpuodt.backends.cpu.bits import lowest_bit
+from gpuodt.backends.cpu.histograms.axes import Axes
+from gpuodt.backends.cpu.histograms.counting import Box, add_atoms
 from gpuodt.backends.cpu.selection import (
     Board,
     Pair,
@@ -37,6 +39,8 @@ from gpuodt.backends.cpu.simd import (
 from gpuodt.backends.cpu.sums.selection import sum_stumps
 from gpuodt.backends.cpu.target import inline, inner
 
+_SPARE_ROWS = 5  # past the tables, before those of `_place`
+
 
 class Selector(NamedTuple):
     """What stays the same through a job. Arrays are pointers."""
@@ -45,69 +49,101 @@ class Selector(NamedTuple):
     width: int
     size: int  # of a row of sums
     is_signed: bool
-    # Rows of sums: the table within the slab's test, the table of all rows, one of zeros, and four
-    # spare ones. A *place* is an offset into these.
+    # Rows of sums: the table within the slab's test, the table of all rows, one of zeros, four
+    # spare ones for `_rows` and sixteen for `_place`. A *place* is an offset into these.
     sums: Any
     whole: int  # the place of the second table
     zeros: int
-    starts: Any  # `Grid.starts`
+    axes: Axes
     offsets: Any  # `Grid.offsets`
     depth: int
     n_sizes: int
     best: Any  # the scores, in `Grid.shape`
-    places: Any  # int64 [8 subsets of z, a and b; (without i, with the first i, the step of i)]
+    # int64 [8 subsets of z, a and b; 4]: the place without i, that with the first cell of its axis,
+    # the step to the next cell, and whether the place must instead be found anew for each i.
+    places: Any
     scores: Any  # [answer to z; leaves, stumps; 8 covers]
 
 
 @inner
-def _find_places(selector: Selector, box: Box, pattern: Any, tests: Any) -> None:
-    """Where the rows within each subset of z, a and b have their sums. Bit 2 stands for z."""
+def _place(selector: Selector, box: Box, pattern: Any, tests: Any, subset: int) -> int:
+    """Of the sums within a subset of a, b, z and i, which are its bits from the lowest.
+
+    Subsets of atoms may have no cell for the rows that they share. Those are then added up in the
+    subset's spare row.
+    """
     no_unrolling()
-    size, n_cells = selector.size, box.n_bins[1] * box.n_bins[2] * box.n_bins[3]
+    axes, place, step, whole = selector.axes, selector.whole, selector.size, intp(-1)
+    inner_atoms, inner_step, outer_atoms, outer_step = intp(1), intp(0), intp(1), intp(0)
+    for dense in range(3, -1, -1):
+        atoms, cell = whole, box.n_bins[dense] - 1
+        for slot in range(4):
+            is_in = subset >> (slot if slot == 3 else (slot + 2) % 3) & 1
+            if is_in and pattern[slot] and pattern[slot] == box.axes[dense]:
+                own = axes.masks[tests[slot]]
+                if atoms & own != atoms:
+                    cell = axes.cells[tests[slot]] if atoms & own == own else -1
+                atoms &= own
+        if not atoms:
+            return selector.zeros
+        if not dense:
+            place -= selector.whole * (atoms != whole)
+        elif cell < 0:
+            inner_atoms, inner_step, outer_atoms, outer_step = atoms, step, inner_atoms, inner_step
+        else:
+            place += cell * step
+        step *= box.n_bins[dense]
+    if not inner_step:
+        return place
+    size, spare = selector.size, selector.zeros + (_SPARE_ROWS + subset) * selector.size
+    into, keeps = offset(selector.sums, spare), False
+    while outer_atoms:
+        first = offset(selector.sums, place + lowest_bit(outer_atoms) * outer_step)
+        add_atoms(into, first, inner_atoms, inner_step, size, keeps)
+        outer_atoms, keeps = outer_atoms & (outer_atoms - 1), True
+    return spare
+
+
+@inner
+def _find_places(selector: Selector, box: Box, pattern: Any, tests: Any) -> None:
+    """For each subset of z, a and b: its place, and how that of the same with i follows from i."""
+    no_unrolling()
+    size, last = selector.size, pattern[3]
     for subset in range(8):
-        place, last_axis, is_empty = selector.whole + (n_cells - 1) * size, 0, False
-        for slot in range(3):
-            axis = pattern[slot]
-            if not (axis and subset >> (slot + 2) % 3 & 1):
-                continue
-            dense, step = 3, size
-            while dense and box.axes[dense] != axis:
-                dense, step = dense - 1, step * box.n_bins[dense]
-            if not dense:
-                place -= selector.whole
-            elif axis != last_axis:
-                place -= (selector.starts[axis + 1] - tests[slot]) * step
-            elif not box.is_nested[dense]:
-                is_empty = True
-            last_axis = axis
-        # Of two tests on one axis, the later holds all the rows of the earlier, or none.
-        with_i, step = place - (box.n_bins[3] - 1) * size, size
-        if last_axis == pattern[3]:
-            with_i, step = place if box.is_nested[3] else selector.zeros, 0
-        if is_empty:
-            place, with_i, step = selector.zeros, selector.zeros, 0
-        out = offset(selector.places, 3 * subset)
-        out[0], out[1], out[2] = place, with_i, step
+        out = offset(selector.places, 4 * subset)
+        if subset > 3 and not pattern[0]:
+            break
+        place = out[0] = _place(selector, box, pattern, tests, subset)
+        has_last = subset & 4 and pattern[0] == last
+        has_last = (
+            has_last or (subset & 1 and pattern[1] == last) or (subset & 2 and pattern[2] == last)
+        )
+        out[1], out[2], out[3] = place - (box.n_bins[3] - 1) * size, size, 0
+        if place == selector.zeros or has_last:
+            # Of two tests on one axis, the later holds all the rows of the earlier, or none.
+            out[1], out[2] = place if box.is_nested[3] else selector.zeros, 0
+        if place > selector.zeros or (has_last and selector.axes.n_atoms[last]):
+            out[3] = 1
 
 
 @inline
-def _row(selector: Selector, subset: int, i: int) -> Any:
-    """Within a subset and test i of the last axis, or without one for -1."""
-    own = offset(selector.places, 3 * subset)
-    return offset(selector.sums, own[0] if i < 0 else own[1] + i * own[2])
+def _row(selector: Selector, subset: int, cell: int) -> Any:
+    """Within a subset and a cell of the last axis, or without one for -1."""
+    own = offset(selector.places, 4 * subset)
+    return offset(selector.sums, own[0] if cell < 0 else own[1] + cell * own[2])
 
 
 @inline
-def _rows(selector: Selector, z: int, answer: int, i: int) -> Pair:
+def _rows(selector: Selector, z: int, answer: int, cell: int) -> Pair:
     """The rows of sums on one side of z. Those for "no" are worked out in the spare rows."""
     size, like, none = selector.size, register(selector.sums), intp(0)
     if answer:
         yes = 4 * (z > 0)
-        within = _row(selector, yes + 1, i), _row(selector, yes + 2, i)
-        return Pair(none, none, _row(selector, yes + 3, i), *within, _row(selector, yes, i))
+        within = _row(selector, yes + 1, cell), _row(selector, yes + 2, cell)
+        return Pair(none, none, _row(selector, yes + 3, cell), *within, _row(selector, yes, cell))
     spare = offset(selector.sums, selector.zeros + size)
     for subset in range(4):
-        either, within_z = _row(selector, subset, i), _row(selector, subset + 4, i)
+        either, within_z = _row(selector, subset, cell), _row(selector, subset + 4, cell)
         for j in range(0, size, lanes_of(like)):
             store(spare, subset * size + j, load(either, j, like) - load(within_z, j, like))
     within = offset(spare, size), offset(spare, 2 * size)
@@ -186,10 +222,20 @@ def select_line(
             within = load(pair.within_a, j, like), load(pair.within_b, j, like)
             both, whole = load(pair.within_both, j, like), load(pair.everything, j, like)
             store(cells, 4 * j, four_cells(both, within[0], within[1], whole))
-    first = selector.starts[pattern[3]]
-    for i in range(max(first, b + 1), selector.starts[pattern[3] + 1]):
+    starts, places, n_subsets, has_odd = selector.axes.starts, selector.places, 8 if z else 4, 0
+    for subset in range(n_subsets):
+        has_odd |= places[4 * subset + 3]
+    for i in range(max(starts[pattern[3]], b + 1), starts[pattern[3] + 1]):
+        tests[3] = i
+        for subset in range(n_subsets * has_odd):
+            if places[4 * subset + 3]:
+                places[4 * subset + 1] = _place(selector, box, pattern, tests, subset + 8)
+                places[4 * subset + 2] = 0
         for answer in range(z == 0, 2):
-            pair, board = _rows(selector, z, answer, i - first), selector.boards[answer]
+            pair, board = (
+                _rows(selector, z, answer, selector.axes.cells[i]),
+                selector.boards[answer],
+            )
             if counted is not None:
                 if selector.is_signed:
                     leaves, stumps = _signed_stumps(pair, board, selector.width)

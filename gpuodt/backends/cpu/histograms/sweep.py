@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numba import intp
 
 from gpuodt.backends.cpu.bits import is_set
+from gpuodt.backends.cpu.histograms.axes import Axes
 from gpuodt.backends.cpu.histograms.counting import Box, add_line, begin_pass, drop_cells
 from gpuodt.backends.cpu.histograms.lines import Counter
 from gpuodt.backends.cpu.histograms.rows import Rows
@@ -19,8 +20,7 @@ from gpuodt.backends.cpu.target import entry, inner
 class Layout(NamedTuple):
     """A `Grid` for compiled code. The last five are as in `Counter`."""
 
-    starts: Any
-    is_nested: Any
+    axes: Axes
     offsets: Any
     depth: int
     min_leaf: int
@@ -47,11 +47,11 @@ class Room(NamedTuple):
     cells: Any  # for each answer to z, `Board.cells` and then `Board.totals`
     places: Any
     scores: Any
-    numbers: Any  # int32: a `Box`, the three axes that the table of all rows has, and three tests
+    numbers: Any  # int32: a `Box`, the three axes that the table of all rows has, and four tests
 
 
 @inner
-def _lay_box(box: Box, pattern: Any, depth: int, starts: Any, is_nested: Any) -> int:
+def _lay_box(box: Box, pattern: Any, depth: int, axes: Axes) -> int:
     """As `dense_axes` does. Returns the slot of the test whose axis goes a bin at a time, or -1."""
     no_unrolling()
     n_axes = 0
@@ -66,8 +66,8 @@ def _lay_box(box: Box, pattern: Any, depth: int, starts: Any, is_nested: Any) ->
         box.axes[0], box.axes[by_slabs] = box.axes[by_slabs], 0
     for slot in range(4):
         axis = box.axes[slot]
-        box.n_bins[slot] = starts[axis + 1] - starts[axis] + (axis > 0)
-        box.is_nested[slot] = is_nested[axis]
+        box.n_bins[slot] = axes.n_cells[axis]
+        box.is_nested[slot] = axes.is_nested[axis]
     return by_slabs
 
 
@@ -89,6 +89,23 @@ def _next_tests(tests: Any, pattern: Any, starts: Any, is_first: bool) -> bool:
     return False
 
 
+@inner
+def _pointers(axes: Axes) -> Axes:
+    return Axes(
+        pointer(axes.starts),
+        pointer(axes.is_nested),
+        pointer(axes.n_atoms),
+        pointer(axes.atoms),
+        pointer(axes.n_cells),
+        pointer(axes.first_bins),
+        pointer(axes.derived),
+        pointer(axes.masks),
+        pointer(axes.cells),
+        pointer(axes.first_visits),
+        pointer(axes.visits),
+    )
+
+
 @entry
 def sweep(
     layout: Layout,
@@ -102,7 +119,8 @@ def sweep(
 ) -> None:
     """Raise the scores in `best`. One of the last two arguments is None, as in `cpu/sweep.py`."""
     no_unrolling()
-    stride, zero, starts = layout.stride, intp(0), pointer(layout.starts)
+    stride, zero, axes = layout.stride, intp(0), _pointers(layout.axes)
+    starts = axes.starts
     channels = layout.n_values * layout.n_groups
     size, sums, numbers = channels * stride, pointer(room.sums), pointer(room.numbers)
     counter = Counter(
@@ -111,9 +129,8 @@ def sweep(
         rows.records.shape[0],
         rows.records.shape[1],
         rows.bins.shape[1],
-        len(layout.is_nested),
-        starts,
-        pointer(layout.is_nested),
+        len(layout.axes.is_nested),
+        axes,
         layout.n_groups,
         layout.n_values,
         layout.is_signed,
@@ -142,7 +159,7 @@ def sweep(
         sums,
         whole,
         2 * whole,
-        starts,
+        axes,
         pointer(layout.offsets),
         layout.depth,
         best.shape[2],
@@ -154,7 +171,7 @@ def sweep(
     kept, tests = offset(numbers, 12), offset(numbers, 15)
     for at in range(patterns.shape[0]):
         pattern = offset(pointer(patterns), 4 * at)
-        by_slabs = _lay_box(box, pattern, layout.depth, starts, pointer(layout.is_nested))
+        by_slabs = _lay_box(box, pattern, layout.depth, axes)
         n_lines = intp(box.n_bins[1] * box.n_bins[2])
         if kept[0] != box.axes[1] or kept[1] != box.axes[2] or kept[2] != box.axes[3]:
             slabs = box.axes[0], box.n_bins[0]
@@ -171,18 +188,20 @@ def sweep(
 
         # A line takes in the next slab just after its own tuples, while it is in the cache. They
         # read no earlier line, since the cells of all rows come last along each axis.
+        # Atoms' cells are not in the order of their tests.
         added, is_first = zero, zero == 0
+        has_atoms = axes.n_atoms[box.axes[1]] + axes.n_atoms[box.axes[2]] > 0
+        first_visit = axes.first_visits[starts[box.axes[0]]]
         while _next_tests(tests, pattern, starts, is_first):
             is_first, due = False, zero
             if by_slabs >= 0:
-                due = (tests[by_slabs] - starts[pattern[by_slabs]] + 1) * n_lines
-                if tests[by_slabs] + 1 < starts[pattern[by_slabs] + 1]:
-                    due += (tests[1] - starts[pattern[1]]) * box.n_bins[2] * (by_slabs < 1)
-                    due += (tests[2] - starts[pattern[2]]) * (by_slabs < 2)
+                due = (axes.first_visits[tests[by_slabs] + 1] - first_visit) * n_lines
+                if tests[by_slabs] + 1 < starts[pattern[by_slabs] + 1] and not has_atoms:
+                    due += axes.cells[tests[1]] * box.n_bins[2] * (by_slabs < 1)
+                    due += axes.cells[tests[2]] * (by_slabs < 2)
             while added < due:
-                slab = added // n_lines
-                keeps = slab > 0 and box.is_nested[0] > 0
-                add_line(counter, box, slab, added % n_lines, sums, keeps, counted, scoring)
+                visit, line = axes.visits[first_visit + added // n_lines], added % n_lines
+                add_line(counter, box, visit >> 1, line, sums, visit & 1 > 0, counted, scoring)
                 added += 1
             if is_set(counter.stop):
                 return

@@ -26,7 +26,7 @@ from gpuodt.search.snapshot import Snapshot
 _LEAST_SECONDS = 0.05  # of a bitset sweep, for the axes to be worth finding
 _LEAST_ROWS = 256
 _TABLE_SUMS = 1 << 20  # in the histogram of a pattern, which should stay in a core's cache
-_MOST_PATTERNS = 1 << 18
+_MOST_PATTERNS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -81,18 +81,10 @@ class Histograms:
         is_long = bitset_seconds >= _LEAST_SECONDS and node.cover.rows >= _LEAST_ROWS
         if is_saved is False or not (is_saved or is_long) or node.depth < 2 or not self.sweeper:
             return None
-        grid = self._grid(node, 1 if relaxed else self._space.min_leaf)
-        if comb(len(grid.is_nested) + grid.depth - 2, grid.depth - 1) > _MOST_PATTERNS:
-            return None
-        if (rates := self.sweeper.rates(grid)) is None:
-            return None
-        tables = (
-            (TABLE_COPIES + self.sweeper.streams) * prod(grid.shape) * self._space.whole.itemsize
-        )
-        if rates.nbytes + tables > self._room:
-            return None
-        found = Estimate(grid, rates)
-        return found if is_saved or found.seconds < bitset_seconds else None
+        min_leaf = 1 if relaxed else self._space.min_leaf
+        grids = (self._grid(node, axes, min_leaf) for axes in self._layouts)
+        found = min(filter(None, map(self._estimate, grids)), key=lambda e: e.seconds, default=None)
+        return found if found and (is_saved or found.seconds < bitset_seconds) else None
 
     def resume(self, saved: Snapshot) -> None:
         """A node goes on in the way that its work was saved."""
@@ -103,10 +95,22 @@ class Histograms:
         return self.parent is not None and self.parent.has_child(node)
 
     @cached_property
-    def _axes(self) -> list[Axis]:
-        return find_axes(self._space.data)
+    def _layouts(self) -> list[list[Axis]]:
+        """Subsets of categories make far fewer axes by their atoms, which not all kernels take."""
+        data = self._space.data
+        return [find_axes(data, most) for most in (MAX_AXIS, 0)[data.categories is None :]]
 
-    def _grid(self, node: Node, min_leaf: int) -> Grid:
+    def _estimate(self, grid: Grid) -> Estimate | None:
+        assert self.sweeper
+        if comb(len(grid.is_nested) + grid.depth - 2, grid.depth - 1) > _MOST_PATTERNS:
+            return None
+        if (rates := self.sweeper.rates(grid)) is None:
+            return None
+        table = prod(grid.shape) * self._space.whole.itemsize
+        fits = rates.nbytes + (TABLE_COPIES + self.sweeper.streams) * table <= self._room
+        return Estimate(grid, rates) if fits else None
+
+    def _grid(self, node: Node, whole: list[Axis], min_leaf: int) -> Grid:
         """The axis of the first-ranked test comes last, and so is swept first."""
         cover, loss = node.cover, self._space.loss
         ranks = {test: rank for rank, test in enumerate(cover.tests.tolist())}
@@ -114,19 +118,20 @@ class Histograms:
         n_cells = _TABLE_SUMS / (len(ranks) * max(channels, 1))
         most = min(max(round(n_cells ** (1 / max(node.depth - 2, 1))), 7), MAX_AXIS)
         axes = []
-        for literals, is_nested in self._axes:
-            own = [literal for literal in literals if literal >> 1 in ranks]
+        for axis in whole:
+            own = [at for at, literal in enumerate(axis.literals) if literal >> 1 in ranks]
             pieces = -(-len(own) // most)
             ends = [len(own) * piece // pieces for piece in range(1, pieces + 1)]
-            axes += [Axis(own[x:y], is_nested) for x, y in pairwise([0, *ends])]
+            axes += [axis.part(own[x:y]) for x, y in pairwise([0, *ends])]
         axes.sort(key=lambda axis: -min(ranks[literal >> 1] for literal in axis.literals))
         return Grid(
             cover.itemset,
             cover.rows,
             (1, *(literal for axis in axes for literal in axis.literals)),
             (0, *accumulate((len(axis.literals) for axis in axes), initial=1)),
-            (True, *(axis.is_nested or len(axis.literals) == 1 for axis in axes)),
+            (True, *(axis.is_nested for axis in axes)),
             node.depth,
             min_leaf,
             bool(node.leaves or self._space.prices.split),
+            ((), *(axis.atoms for axis in axes)) if any(axis.atoms for axis in axes) else (),
         )
