@@ -152,7 +152,7 @@ FAULTS = {
     },
     ("backends/cpu/histograms/counting.py", "backends/test_histograms.py"): {
         "levels are summed as cuts": ("at > 0 and box.is_nested[3] > 0", "at > 0"),
-        "an atom's rows are added once": ("n_sorted > least and", "n_sorted > 0 and"),
+        "an atom's rows are added once": ("n_atoms[box.axes[0]] > 0", "n_atoms[box.axes[0]] < 0"),
     },
     ("backends/cpu/histograms/lines.py", "backends/test_histograms.py"): {
         "a cell overflows its bytes": ("_FULL = 127", "_FULL = 255"),

@@ -11,6 +11,8 @@ from gpuodt.backends.cpu.simd import no_unrolling, offset, pointer
 from gpuodt.backends.cpu.target import entry, inner
 from gpuodt.data.bitsets import Bitsets
 
+_LONG_RUN = 64  # words
+
 
 class Data(NamedTuple):
     """`Bitsets` for compiled code. Words are signed, as Numba makes floats of mixed signs."""
@@ -57,6 +59,15 @@ def find_cover(data: Data, itemset: Any, length: int, out: Any) -> int:
     return kept
 
 
+@inner
+def _count_run(column: Any, cover: Any, n_words: int) -> int:
+    """Words with none skipped between them, which the compiler counts a vector at a time."""
+    count = 0
+    for word in range(n_words):
+        count += popcount(column[word] & cover[word])
+    return count
+
+
 @entry
 def survey(data: Data, itemsets: Any, scratch: Any, counts: Any, distinct: Any) -> None:
     """Fill in zeroed `counts` and `distinct`, for as many columns as each has room for.
@@ -78,8 +89,13 @@ def survey(data: Data, itemsets: Any, scratch: Any, counts: Any, distinct: Any) 
             by_class = offset(pointer(counts), (at * n_counted + test) * n_classes)
             size = 0
             for segment in range(n_segments):
-                count = 0
-                for word in range(starts[segment], starts[segment + 1]):
+                count, first, end = 0, starts[segment], starts[segment + 1]
+                if end - first > _LONG_RUN and words[end - 1] - words[first] == end - 1 - first:
+                    count = _count_run(
+                        offset(column, words[first]), offset(cover, first), end - first
+                    )
+                    first = end
+                for word in range(first, end):
                     count += popcount(column[words[word]] & cover[word])
                 by_class[segments[3 * segment + 1]] += count * segments[3 * segment + 2]
                 size += count

@@ -26,7 +26,7 @@ from gpuodt.objectives.leaves import LEAST_SUM, POISSON, SQUARED, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
 
 _CHORE_WORDS = 1 << 11
-_OPEN_BYTES = 128 << 10  # of the cells that rows are added to in any order
+_OPEN_BYTES = 640 << 10  # of the cells that rows are added to in any order, for the second cache
 _KEPT_GRIDS = 2  # the last parts of one block run beside the first of the next
 # To score one vector of tests in the eight covers of a tuple, besides the time for each channel.
 _SCORING_SECONDS = {LEAST_SUM: 0.0, SQUARED: 3e-8, POISSON: 2e-7}

@@ -29,6 +29,7 @@ from gpuodt.backends.cpu.simd import (
 from gpuodt.backends.cpu.target import inline, inner
 
 KEY_ROWS = 1024
+_SORTED_SHARE = 5  # rows that need sorting anyway gain from so much fewer open cells
 _RUN_ROWS = 1 << 16  # between two looks at the stop flag
 
 
@@ -52,7 +53,10 @@ def _sorted_axes(counter: Counter, box: Box) -> tuple[int, int]:
     no_unrolling()
     n_sorted, n_lines = 3, intp(1)
     least = counter.axes.n_atoms[box.axes[0]] > 0  # an atom's rows may be added several times
-    while n_sorted > least and n_lines * box.n_bins[n_sorted - 1] * box.n_bins[3] <= counter.n_open:
+    most = counter.n_open
+    if least or box.n_bins[0] * box.n_bins[1] * box.n_bins[2] * box.n_bins[3] > most:
+        most //= _SORTED_SHARE
+    while n_sorted > least and n_lines * box.n_bins[n_sorted - 1] * box.n_bins[3] <= most:
         n_sorted, n_lines = n_sorted - 1, n_lines * box.n_bins[n_sorted - 1]
     return n_sorted, n_lines
 
