@@ -16,7 +16,7 @@ from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, block_sec
 from gpuodt.search.cache import Cache, Entry
 from gpuodt.search.capabilities import Feature, obstacle
 from gpuodt.search.frames.binary import lattice
-from gpuodt.search.frames.binary.children import DEPTH
+from gpuodt.search.frames.binary.children import DEPTH, seconds_for
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import UNLIMITED, Node
 from gpuodt.search.options import DEFAULT_MEMORY, SearchOptions
@@ -183,7 +183,7 @@ class DeepKernels:
         return (min(cover.stump_errors, cover.errors) - cover.floor) * _STUMP_ERRORS_LEFT
 
     def _lay_out(self, request: BlockRequest) -> lattice.Layout | None:
-        """None unless the lattice fits, and is likely to be faster than frames."""
+        """None unless the lattice fits, and is likely to be faster than sweeps."""
         space, node, cover = self._space, request.node, request.node.cover
         if node.key == self._without_lattice:
             return None
@@ -197,8 +197,11 @@ class DeepKernels:
         n_blocks = max(
             comb(n_tests, asked) << (asked - 1) for asked in range(1, min(levels, 8) + 1)
         )
+        by_sweeps = n_blocks * (block + _WAVE_SECONDS)
+        if not cover.itemset and self.shares_blocks(node):
+            by_sweeps = min(by_sweeps, seconds_for(space, node))
         layout = lattice.lay_out(space, node, room - self._filled_bytes)
-        if layout and layout.seconds <= n_blocks * (block + _WAVE_SECONDS):
+        if layout and layout.seconds <= by_sweeps:
             return layout if layout.seconds <= most else None
         if not cover.itemset:
             self._without_lattice = node.key
