@@ -86,7 +86,7 @@ def _by_atoms(rows: _Rows, tests: list[int], most: int) -> list[Axis]:
         for test in tests[:most]:
             inside = sets & rows.of(2 * test + 1)
             sides = np.stack([sets ^ inside, inside])
-            is_held = sides.any(axis=2)
+            is_held = np.asarray(sides.any(axis=2))
             if is_held.sum() > most:
                 break
             # The literal is the side of fewer atoms, since kernels add those up.
