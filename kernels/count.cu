@@ -37,16 +37,18 @@ DEVICE void count_table(const Parents& parents, const Channels& channels, const 
   }
 }
 
-#define COUNT_KERNEL(name, METHOD)                                                         \
-  KERNEL(COUNT_THREADS, 2)                                                                 \
+#define COUNT_KERNEL(name, METHOD, BLOCKS)                                                 \
+  KERNEL(COUNT_THREADS, BLOCKS)                                                            \
   name(Parents parents, Channels channels, Rows rows, int slice_chunks, Table table) {     \
     count_table<METHOD>(parents, channels, rows, slice_chunks, table);                     \
   }
 
-COUNT_KERNEL(count_popc, POPC)
+COUNT_KERNEL(count_popc, POPC, 2)
 #ifdef HAS_MMA
-COUNT_KERNEL(count_mma, ONE_BIT)
+COUNT_KERNEL(count_mma, ONE_BIT, 2)
 #endif
-#ifdef HAS_INT8
-COUNT_KERNEL(count_int8, INT8)
+#if defined(HAS_INT8) && __CUDA_ARCH__ < 900
+COUNT_KERNEL(count_int8, INT8, 1)  // these cards would spill with the 128 registers of two blocks
+#elif defined(HAS_INT8)
+COUNT_KERNEL(count_int8, INT8, 2)
 #endif
