@@ -6,7 +6,8 @@ import hashlib
 import json
 import warnings
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 from gpuodt.data.files import replace_atomically
 from gpuodt.search.batch import PartialBlock
+from gpuodt.search.budget import Budget
 from gpuodt.search.cache import Choice, Entries, Entry
 from gpuodt.search.driver import Driver
 from gpuodt.search.frames.protocol import Space
@@ -64,11 +66,21 @@ class Checkpoint:
         if not self.path.resolve().parent.is_dir():
             raise ValueError(f"The folder of the checkpoint {str(self.path)!r} does not exist.")
 
-    def is_due(self, seconds: float) -> bool:
-        """Whether to save now. If so, the next interval begins."""
-        if due := seconds - self._saved_at >= self._interval:
-            self._saved_at = seconds
-        return due
+    @contextmanager
+    def at_intervals(self, budget: Budget, save: Callable[[], None]) -> Iterator[None]:
+        """Call `save` whenever an interval has passed. Ctrl-C waits for the end of a step."""
+
+        def save_when_due(seconds: float) -> None:
+            if seconds - self._saved_at >= self._interval:
+                self._saved_at = seconds
+                save()
+
+        with budget.deferring_ctrl_c():
+            budget.chore = save_when_due
+            try:
+                yield
+            finally:
+                budget.chore = None
 
     def save(self, driver: Driver, incumbent: Incumbent) -> None:
         best, passes = incumbent.best, list(incumbent.passes.items())

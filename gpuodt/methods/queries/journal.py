@@ -87,18 +87,12 @@ class Journal:
         if not self._checkpoint:
             yield
             return
-        with self._budget.deferring_ctrl_c():
-            self._budget.chore = self._save_when_due
+        with self._checkpoint.at_intervals(self._budget, self._save):
             try:
                 yield
             finally:
-                self._budget.chore = None
                 if not self._budget.is_torn:
                     self._save()
-
-    def _save_when_due(self, seconds: float) -> None:
-        if self._checkpoint and self._checkpoint.is_due(seconds):
-            self._save()
 
     def _save(self) -> None:
         assert self._checkpoint
