@@ -15,6 +15,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 import gpuodt
 from gpuodt import OptimalTreeClassifier, OptimalTreeClassifierCV, OptimalTreeRegressorCV, search
 from gpuodt import constraints as c
+from gpuodt.data import effort, prepare
 from gpuodt.estimators.fitting.querying import QueryTraining
 from gpuodt.estimators.tuning import tuner
 from gpuodt.estimators.tuning.folds import Folds
@@ -37,6 +38,26 @@ def chooser(max_depth=3, **parameters):
 def by_frontiers(monkeypatch):
     """As where the shallow kernels do not take the fits."""
     monkeypatch.setattr(Tuner, "_try_in_batches", lambda *_: None)
+
+
+@pytest.mark.parametrize("in_batches", [True, False])
+@pytest.mark.parametrize(("fits", "folds_take_all"), [(2, False), (13, True)])
+def test_folds_take_every_threshold_only_if_all_can(fits, folds_take_all, in_batches, monkeypatch):
+    X, offered = np.random.default_rng(0).normal(size=(300, 3)), {}
+    # The work of one fold's fit, by docs/candidates.md. Three frontiers count as twelve fits.
+    monkeypatch.setitem(effort.EVERY_THRESHOLD_BUDGETS, 1, fits * 200 * 3 / 4)
+
+    def settle(features, tallies, wanted, settle=prepare.settle):
+        settled = settle(features, tallies, wanted)
+        offered.setdefault(tallies.n_rows, set()).add(settled.max_thresholds is None)
+        return settled
+
+    monkeypatch.setattr(prepare, "settle", settle)
+    if not in_batches:
+        monkeypatch.setattr(Tuner, "_try_in_batches", lambda *_: None)
+    model = chooser(1).fit(X, X[:, 0] > 0)
+    assert offered == {200: {folds_take_all}, 300: {True}}
+    assert "_frontiers" not in vars(model.best_estimator_)
 
 
 @pytest.mark.parametrize("table", ["bits", "few cuts", "many cuts"])

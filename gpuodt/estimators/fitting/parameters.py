@@ -45,6 +45,7 @@ class Settings(NamedTuple):
     penalty_share: Fraction | None = None  # the problem has no penalty until `priced` applies this
     restriction: Restriction | None = None  # set for every query
     min_leaf: int = 1  # that the constraints ask for
+    frontiers: int = 0  # of the cross-validation that this search is part of
 
     def for_rows(self, n_rows: int) -> Problem:
         min_leaf = self.problem.min_leaf
@@ -88,7 +89,9 @@ class Settings(NamedTuple):
         stored = "The checkpoint was made with a bitset for each test." * (saved == "binary")
         searches = max((_SEARCHES.get(feature, 1) for feature in self.features), default=1)
         is_priced = problem.split_penalty or self.penalty_share
-        if searches > 1 and (is_priced or Feature.SIZE_FRONTIER in self.features):
+        if self.frontiers:
+            searches *= self.frontiers * _SIZES
+        elif searches > 1 and (is_priced or Feature.SIZE_FRONTIER in self.features):
             searches *= _SIZES
         searches *= max((_WALKS.get(feature, 1) for feature in self.features), default=1)
         return CandidateOptions(
@@ -177,8 +180,9 @@ def read_settings(model: Any, uses: Sequence[Feature] = ()) -> Settings:
         features += [*uses, *capabilities.of_options(options)]
         features += [Feature.MONOTONIC_CST] * (getattr(model, "monotonic_cst", None) is not None)
         capabilities.check(features)
+    share, frontiers = leaf if is_share else None, getattr(model, "_frontiers", 0)
     return Settings(
-        problem, options, cuts, leaf if is_share else None, tuple(features), penalty_share
+        problem, options, cuts, share, tuple(features), penalty_share, frontiers=frontiers
     )
 
 

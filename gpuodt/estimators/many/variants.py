@@ -69,6 +69,7 @@ class Variants:
     def __init__(self, estimator: Any) -> None:
         self._known: dict[Any, Variant | None] = {}
         self._parameters: dict[str, Any] | None = None
+        self._frontiers = getattr(estimator, "_frontiers", 0)
         if type(estimator) is OptimalTreeClassifier:
             self._parameters = estimator.get_params(deep=False)
 
@@ -101,7 +102,7 @@ class Variants:
             limits = problem.max_depth, problem.max_leaves and problem.max_leaves - 1
             depth = min((each for each in limits if each is not None), default=MAX_DEPTH + 1)
             if depth <= MAX_DEPTH and (memory or _LEAST_MEMORY) >= _LEAST_MEMORY:
-                return Variant(parameters, settings, depth)
+                return Variant(parameters, settings._replace(frontiers=self._frontiers), depth)
         return None
 
 

@@ -34,7 +34,7 @@ class Tuner:
         self, model: Callable[..., Any], folds: Folds, grid: Grid, scoring: Any, budget: Budget
     ) -> None:
         """`model` makes a plain estimator with some parameters changed."""
-        self._model, self._folds, self._grid, self._budget = model, folds, grid, budget
+        self._plain, self._folds, self._grid, self._budget = model, folds, grid, budget
         self._scorer = read_scoring(model(), scoring, folds.labels)
         self._is_accuracy = scoring is None or (isinstance(scoring, str) and scoring == "accuracy")
         self.trials: Trials = {}
@@ -80,6 +80,13 @@ class Tuner:
     def share(self, searches_left: int) -> float:
         """The time limit of the next search."""
         return max(self._budget.left() / searches_left, _LAST_MOMENT)
+
+    def _model(self, **changes: Any) -> Any:
+        """One for a fold. It takes every threshold only if "auto" affords that for all folds."""
+        model, searches = self._plain(**changes), self._grid.searches
+        n_automatic = sum(search["max_thresholds"] == "auto" for search in searches)
+        model._frontiers = len(self._folds.splits) * n_automatic
+        return model
 
     def _try_sizes(self, model: Any, rows: tuple[Any, Any, Any], held: HeldOut) -> list[Trial]:
         """The trees with at most 1, 2, ... leaves, from one search."""
