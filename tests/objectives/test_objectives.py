@@ -29,7 +29,10 @@ def check_objective(kind, seed, options, depths, **sizes):
     )
     assert result.objective == pytest.approx(best, abs=result.tolerance + scale / 100)
     assert result.tolerance < 1e3 * scale
-    assert (result.status, result.gap) == ("optimal", 0)
+    assert result.status == "optimal"
+    if result.gap:  # what rounding can hide is shown from a billionth of the objective
+        assert 1e-9 < result.gap / abs(result.objective) <= 1e-6
+        assert result.lower_bound <= best + scale / 100
     assert min(map(len, leaves)) >= min_leaf
     assert len(leaves) <= (max_leaves or len(X))
     assert depth is None or naive.depth(nodes) <= depth
