@@ -60,7 +60,8 @@ def stops(seed, rng, search_options):
 def objectives(seed, rng, search_options):
     kind = str(rng.choice(IN_KERNELS + ON_HOST * (search_options.backend != "cuda")))
     sizes = {"n_tests": (2, 7), "row_counts": [2, 12, 40, 65]}
-    test_objectives.check_objective(kind, seed, search_options, [1, 2, 3, 4, 5, None], **sizes)
+    depths = [1, 2, 3, 4, 5, None]
+    test_objectives.check_objective(kind, seed, search_options, depths, may_show_gap=True, **sizes)
 
 
 def extremes(seed, rng, search_options):

@@ -16,7 +16,7 @@ from tests.support.objectives import IN_KERNELS, ON_HOST, packed, twins
 from tests.support.problems import random_problem
 
 
-def check_objective(kind, seed, options, depths, **sizes):
+def check_objective(kind, seed, options, depths, *, may_show_gap=False, **sizes):
     X, labels, problem = random_problem(seed, depths, limit_leaves=0.3, **sizes)
     objective, cost = twins(kind, np.random.default_rng([seed, *kind.encode()]), labels)
     nodes, result = solve(packed(X, objective), replace(problem, objective=objective), options)
@@ -31,6 +31,7 @@ def check_objective(kind, seed, options, depths, **sizes):
     assert result.tolerance < 1e3 * scale
     assert result.status == "optimal"
     if result.gap:  # what rounding can hide is shown from a billionth of the objective
+        assert may_show_gap
         assert 1e-9 < result.gap / abs(result.objective) <= 1e-6
         assert result.lower_bound <= best + scale / 100
     assert min(map(len, leaves)) >= min_leaf
