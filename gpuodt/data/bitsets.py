@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,18 @@ MAX_CLASSES = 256
 # Merged rows need a segment per class and weight, and each segment ends in a part-filled word.
 _MERGE_BELOW = 0.8
 _ROWS_PER_SEGMENT = 128
-_CHUNK_ROWS = 1 << 16
+_CHUNK_ROWS = 1 << 14
 _CHUNK_WORDS = 1 << 18
 
 # The rows to store: their numbers, their weights, and which are doomed.
 _Stored = tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.bool_]]
+
+
+class _Layout(NamedTuple):
+    slots: NDArray[np.int32]  # the table's row for each bit
+    marks: NDArray[np.uint64]  # the first column and the last
+    start: NDArray[np.intp]  # each segment's first word
+    used: NDArray[np.intp]  # each segment's 32 * class + log2(weight)
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,40 @@ class Bitsets:
         return np.searchsorted(self.source, sources) + 1
 
 
+class CodedAnswers:
+    """Stands in for packed answers as words, in a byte for each column of the table.
+
+    `tables` has, for each column, [codes, words]: the bits that each of its codes sets.
+    """
+
+    def __init__(self, codes: NDArray[np.uint8], tables: list[NDArray[np.uint64]]) -> None:
+        self._codes, self._n_words = codes, tables[0].shape[1]
+        self._parts = [
+            (column, word, table[:, word].copy())
+            for column, table in enumerate(tables)
+            for word in np.flatnonzero(table.any(axis=0)).tolist()
+        ]
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def __getitem__(self, rows: slice) -> NDArray[np.uint64]:
+        return self._decode(self._codes[rows]).T
+
+    def take(self, rows: NDArray[np.integer], axis: int) -> NDArray[np.uint64]:
+        return np.ascontiguousarray(self._decode(self._codes.take(rows, axis)).T)
+
+    def _decode(self, codes: NDArray[np.uint8]) -> NDArray[np.uint64]:
+        words = np.zeros((self._n_words, len(codes)), np.uint64)
+        for column, word, bits in self._parts:
+            words[word] |= bits.take(codes[:, column])
+        return words
+
+
+Answers: TypeAlias = NDArray[np.uint8] | CodedAnswers
+_Words: TypeAlias = NDArray[np.uint64] | CodedAnswers
+
+
 def unpack(words: NDArray[np.uint64]) -> NDArray[np.bool_]:
     """One mark per bit, along the last axis."""
     return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").view(np.bool_)
@@ -127,7 +168,7 @@ def check_size(n_rows: int, n_tests: int, n_classes: int) -> None:
 
 
 def pack(
-    answers: NDArray[np.uint8],
+    answers: Answers,
     n_tests: int,
     labels: NDArray[np.integer],
     n_classes: int,
@@ -143,16 +184,13 @@ def pack(
     """
     check_size(len(labels), 0, n_classes)
     bit_rows = _as_words(answers)
-    stored = _merge_rows(bit_rows, labels.astype(np.uint8), n_classes, copies)
-    laid_out = _lay_out(bit_rows, n_tests, labels, stored)
-    del stored
+    labels = labels.astype(np.uint8, copy=False)
+    layout = _lay_out(labels, *_merge_rows(bit_rows, labels, n_classes, copies))
     n_rows = len(labels) if copies is None else int(copies.sum())
-    return _assemble(*laid_out, n_classes, n_rows, kinds)
+    return _assemble(bit_rows, n_tests, layout, n_classes, n_rows, kinds)
 
 
-def pack_groups(
-    answers: NDArray[np.uint8], n_tests: int, kinds: NDArray[np.intp] | None = None
-) -> Bitsets:
+def pack_groups(answers: Answers, n_tests: int, kinds: NDArray[np.intp] | None = None) -> Bitsets:
     """The same without classes, and with the `slots` that lead from the table to the bitsets."""
     n_rows = len(answers)
     check_size(n_rows, 0, 0)
@@ -161,9 +199,9 @@ def pack_groups(
     slots = np.empty(n_rows, np.int32)
     slots[order] = np.cumsum(opens, dtype=np.int32) - 1
     rows = order[opens]
-    stored = rows, np.ones(len(rows), np.int32), np.zeros(len(rows), np.bool_)
-    laid_out = _lay_out(bit_rows, n_tests, blank, stored)
-    return replace(_assemble(*laid_out, 1, n_rows, kinds), slots=slots)
+    layout = _lay_out(blank, rows, np.ones(len(rows), np.int32), np.zeros(len(rows), np.bool_))
+    del blank, order, opens, rows
+    return replace(_assemble(bit_rows, n_tests, layout, 1, n_rows, kinds), slots=slots)
 
 
 def pack_weighted(
@@ -195,21 +233,30 @@ def by_row(columns: NDArray[np.uint64]) -> NDArray[np.uint8]:
 
 
 def _assemble(
-    columns: NDArray[np.uint64],
-    start: NDArray[np.intp],
-    used: NDArray[np.intp],
+    bit_rows: _Words,
+    n_tests: int,
+    layout: _Layout,
     n_classes: int,
     n_rows: int,
     kinds: NDArray[np.intp] | None,
 ) -> Bitsets:
-    n_tests = len(columns) - 2
+    slots, marks, start, used = layout
+    columns = np.empty((n_tests + 2, start[-1]), np.uint64)
+    columns[[0, -1]] = marks
+
+    def turn(first: int) -> None:
+        chunk = _transpose(bit_rows.take(slots[first : first + _CHUNK_ROWS], axis=0))
+        words = slice(first // 64, first // 64 + chunk.shape[1])
+        np.bitwise_and(chunk[:n_tests], marks[0, words], out=columns[1:-1, words])
+
+    threads.each(turn, range(0, len(slots), _CHUNK_ROWS), len(slots))
     keep = distinct_columns(
         columns[:-1], columns[0], None if kinds is None else [-1, *kinds.tolist()]
     )
     check_size(0, int(keep.sum()), 0)
     source = np.flatnonzero(keep) - 1
     if len(source) < n_tests:
-        columns = columns[np.concatenate(([0], source + 1, [-1]))]
+        _keep_only(columns, np.concatenate(([0], source + 1, [-1])))
     return Bitsets(
         columns,
         start.astype(np.int32),
@@ -221,11 +268,21 @@ def _assemble(
     )
 
 
+def _keep_only(columns: NDArray[np.uint64], kept: NDArray[np.intp]) -> None:
+    """In place, so that they are never held twice. There must be no view of `columns`."""
+    step = max(1, _CHUNK_WORDS // columns.shape[1])
+    for first in range(0, len(kept), step):
+        some = kept[first : first + step]
+        columns[first : first + len(some)] = columns[some]
+    columns.resize((len(kept), columns.shape[1]), refcheck=False)
+
+
 def _lay_out(
-    bit_rows: NDArray[np.uint64], n_tests: int, labels: NDArray[np.integer], stored: _Stored
-) -> tuple[NDArray[np.uint64], NDArray[np.intp], NDArray[np.intp]]:
-    """Every column, each segment's first word, and its 32 * class + log2(weight)."""
-    rows, weights, doomed = stored
+    labels: NDArray[np.uint8],
+    rows: NDArray[np.int32],
+    weights: NDArray[np.int32],
+    doomed: NDArray[np.bool_],
+) -> _Layout:
     segment = labels[rows].astype(np.uint16) * 32 + np.bitwise_count(weights - 1)
     order = np.argsort(segment, kind="stable")
     rows, doomed = rows[order], doomed[order]
@@ -241,17 +298,9 @@ def _lay_out(
         into, out_of = slice(word * 64, word * 64 + size), slice(taken, taken + size)
         slots[into], marks[0, into], marks[1, into] = rows[out_of], True, doomed[out_of]
         taken += size
-
-    columns = np.empty((n_tests + 2, start[-1]), np.uint64)
-    columns[[0, -1]] = np.packbits(marks, axis=1, bitorder="little").view(np.uint64)
-
-    def turn(first: int) -> None:
-        chunk = _transpose(bit_rows.take(slots[first : first + _CHUNK_ROWS], axis=0))
-        words = slice(first // 64, first // 64 + chunk.shape[1])
-        np.bitwise_and(chunk[:n_tests], columns[0, words], out=columns[1:-1, words])
-
-    threads.each(turn, range(0, len(slots), _CHUNK_ROWS), len(slots))
-    return columns, start, used
+    return _Layout(
+        slots, np.packbits(marks, axis=1, bitorder="little").view(np.uint64), start, used
+    )
 
 
 def distinct_columns(
@@ -283,7 +332,9 @@ def distinct_columns(
     return keep
 
 
-def _as_words(answers: NDArray[np.uint8]) -> NDArray[np.uint64]:
+def _as_words(answers: Answers) -> _Words:
+    if isinstance(answers, CodedAnswers):
+        return answers
     n_rows, n_bytes = answers.shape
     if n_bytes % 8 or not n_bytes:
         padded = np.zeros((n_rows, n_bytes // 8 * 8 + 8), np.uint8)
@@ -303,7 +354,7 @@ def _transpose(rows: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _group_rows(
-    answers: NDArray[np.uint64], labels: NDArray[np.uint8]
+    answers: _Words, labels: NDArray[np.uint8]
 ) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
     """Order the rows so that equal ones follow each other by class; mark where answers change.
 
@@ -328,13 +379,18 @@ def _group_rows(
     key <<= row_bits
     key |= np.arange(len(key), dtype=np.uint32)
     key.sort()
-    order = (key & ((np.uint64(1) << row_bits) - np.uint64(1))).astype(np.int32)
-    changes = np.zeros(len(order), np.bool_)
-    changes[0] = True
+    order = key.astype(np.int32)
+    order &= (1 << int(row_bits)) - 1
+    key >>= row_bits + np.uint64(8)
+    changes = np.concatenate(([True], key[1:] != key[:-1]))
 
     def compare(first: int) -> None:
-        own = changes[first + 1 : first + _CHUNK_ROWS + 1]
-        for word in answers.take(order[first : first + _CHUNK_ROWS + 1], axis=0).T:
+        own, rows = changes[first + 1 :][:_CHUNK_ROWS], order[first : first + _CHUNK_ROWS + 1]
+        if 2 * len(alike := np.flatnonzero(~own)) < len(own):  # only these need a look
+            before, after = (answers.take(rows[at], axis=0) for at in (alike, alike + 1))
+            own[alike] = (before != after).any(axis=1)
+            return
+        for word in answers.take(rows, axis=0).T:
             own |= word[1:] != word[:-1]
 
     threads.each(compare, starts, len(key))
@@ -342,7 +398,7 @@ def _group_rows(
 
 
 def _merge_rows(
-    answers: NDArray[np.uint64],
+    answers: _Words,
     labels: NDArray[np.uint8],
     n_classes: int,
     copies: NDArray[np.int32] | None,
@@ -365,6 +421,7 @@ def _merge_rows(
     votes = length.astype(np.int64) * MAX_CLASSES + sorted_labels[first]
     winner = np.maximum.reduceat(votes, np.flatnonzero(opens_group))
     doomed = votes != winner[np.cumsum(opens_group, dtype=np.int32) - 1]
+    del votes, winner
 
     n_planes = int(length.max()).bit_length()
     stored = int(np.bitwise_count(length).sum()) + n_planes * n_classes * _ROWS_PER_SEGMENT

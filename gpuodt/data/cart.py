@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,7 @@ _SCREENED = 24  # columns that get histograms at a node of a wide table
 # finishes CART's first levels, without which nearly all of a wide table's columns would go unseen.
 _GRACE_CELLS = 2.0**25
 _MIN_CELLS = 1 << 19  # that a node counts for
+_PART = 1 << 17  # rows
 
 
 class TooManySplits(Exception):
@@ -57,7 +58,9 @@ class Cart:
         self.bins, self._min_leaf, self._out_of_time = bins, min_leaf, out_of_time
         self._features = {feature.number: feature for feature in bins.features}
         self._screen, self._grace, self._is_late = screen, _GRACE_CELLS, False
-        self._rows = np.arange(bins.tallies.n_rows)
+        n_rows = bins.tallies.n_rows
+        # Narrow numbers are widened for each look-up, so only a long table's are worth it.
+        self._rows: NDArray[Any] = np.arange(n_rows, dtype=np.int32 if n_rows > _PART else np.intp)
         self.histogram = bins.count(self._rows)
         self._subsets = False
         self._splits_left = 0
@@ -92,11 +95,12 @@ class Cart:
         for (rows, below), test in grower:
             tests.add(test)
             yes = self._answers(test, rows)
-            grower.new_leaves += (rows[yes], below - 1), (rows[~yes], below - 1)
+            grower.new_leaves += (_those(rows, yes), below - 1), (_those(rows, ~yes), below - 1)
         return frozenset(tests)
 
     def _answers(self, test: Test, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
-        return self._features[test.column].answers(test, rows)
+        feature = self._features[test.column]
+        return _in_parts(lambda part: feature.answers(test, rows[part]), len(rows))
 
     def _can_split(self, rows: NDArray[np.intp], depth: int, is_pure: bool) -> bool:
         if not depth or is_pure or len(rows) < 2 * self._min_leaf:
@@ -148,7 +152,7 @@ class Cart:
         for is_tie, test, yes in distinct_splits(ties, self._answers, rows):
             if is_tie and depth > 1 and (self._spare <= 0 or (self._screen and self._is_late)):
                 break
-            small, large = sorted((rows.compress(yes), rows.compress(~yes)), key=tallies.size_of)
+            small, large = sorted((_those(rows, yes), _those(rows, ~yes)), key=tallies.size_of)
             of_small = of_large = None
             if depth > 1 and histogram is not None and len(large) > len(histogram):
                 of_small = self.bins.count(small)
@@ -172,6 +176,17 @@ def distinct_splits(
         if (parts := np.packbits(yes ^ yes[0]).tobytes()) not in seen:
             yield bool(seen), test, yes
             seen.add(parts)
+
+
+def _in_parts(work: Callable[[slice], NDArray[Any]], size: int) -> NDArray[Any]:
+    """So that the temporaries stay small."""
+    if size <= _PART:
+        return work(slice(None))
+    return np.concatenate([work(slice(at, at + _PART)) for at in range(0, size, _PART)])
+
+
+def _those(rows: NDArray[np.intp], marks: NDArray[np.bool_]) -> NDArray[np.intp]:
+    return _in_parts(lambda part: rows[part].compress(marks[part]), len(rows))
 
 
 def _together(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:

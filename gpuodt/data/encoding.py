@@ -17,7 +17,6 @@ from gpuodt.data.text import are_whole_numbers
 # Past FEW_LEVELS, a level that occurs once is not listed: a rule could only memorise its row.
 FEW_LEVELS = 32
 MAX_LEVELS = 1024
-_LONGEST_COPY = 1 << 22  # rows; a longer column is read where it lies, which is slower
 
 
 def learn(
@@ -25,8 +24,7 @@ def learn(
 ) -> tuple[Column, NDArray[Any]]:
     """Describe a training column, and encode it. A row counts as so many `copies` of itself."""
     if series.levels is None:
-        is_copied = len(series.values) < _LONGEST_COPY
-        values = np.ascontiguousarray(series.values) if is_copied else series.values
+        values = np.ascontiguousarray(series.values)
         has_missing = values.dtype.kind not in "biu" and bool(np.count_nonzero(values != values))
         return _plain_column(name, series.kind, has_missing, series.utc, series.spelling), values
 

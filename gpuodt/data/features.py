@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data import threads
+from gpuodt.data.distinct import Outline, are_whole, sort_distinct
 from gpuodt.data.schema import DAY_ONE, OTHER, Column, Condition, Kind, is_missing
 from gpuodt.data.thresholds import short_threshold
 
-_CHUNK_ROWS = 1 << 15
+_OUTLINE_BYTES = 2  # a row; distinct values that take no more are kept whole
 
 
 class Test(NamedTuple):
@@ -77,22 +77,38 @@ class Feature:
     number: int
     column: Column
     values: NDArray[Any]  # [rows]
-    distinct: NDArray[Any]  # ascending, without missing values; empty unless ordered
+    distinct: NDArray[Any] | Outline  # ascending, without missing values; empty unless ordered
 
     def __post_init__(self) -> None:
         self.ordered = self.column.kind != "category" or self.column.ordered
         self.n_values = len(self.distinct) if self.ordered else len(self.column.levels)
 
     @classmethod
-    def of(cls, number: int, column: Column, values: NDArray[Any]) -> Feature:
+    def of(
+        cls,
+        number: int,
+        column: Column,
+        values: NDArray[Any],
+        original: NDArray[Any] | None = None,
+        room: NDArray[np.uint8] | None = None,
+    ) -> Feature:
+        """If `values` are a copy, their `original` is kept in their place.
+
+        With `room`, a byte a row, only an outline is kept of distinct values that are many.
+        """
         if column.kind == "category" and not column.ordered:
             return cls(number, column, values, np.empty(0))
-        distinct = _distinct(values[~is_missing(values)] if column.has_missing else values)
+        kept = values if original is None else original
+        distinct = sort_distinct(values[~is_missing(values)] if column.has_missing else values)
         lowest = -sys.float_info.max
         if values.dtype == np.float64 and len(distinct) > 1 and distinct[1] == lowest:
             # No finite threshold parts minus infinity from the lowest float.
-            values, distinct = np.maximum(values, lowest), distinct[1:]
-        return cls(number, column, values, distinct)
+            kept = values = np.maximum(values, lowest)
+            distinct = distinct[1:]
+        are_few = distinct.nbytes <= _OUTLINE_BYTES * len(values)
+        if room is None or are_few or values.dtype.kind == "O":
+            return cls(number, column, kept, distinct)
+        return cls(number, column, kept, Outline(kept, values, distinct, room))
 
     @property
     def is_constant(self) -> bool:
@@ -124,35 +140,14 @@ class Feature:
 
     @cached_property
     def _is_whole(self) -> bool:
-        if self.distinct.dtype.kind == "O":
-            return all(isinstance(value, int) for value in self.distinct)
-        if self.distinct.dtype.kind != "f":
-            return True
-        if 0 < self.distinct.item(0) % 1 < 1:  # so most columns need no pass
-            return False
-        return bool((self.distinct == np.floor(self.distinct)).all())
+        distinct = self.distinct
+        return distinct.is_whole if isinstance(distinct, Outline) else are_whole(distinct)
 
     def either_way(self, test: Test) -> list[Test]:
         """The test with each answer for missing values, if there are any."""
         if not self.column.has_missing or (test.position < 0 and not test.codes):
             return [test]
         return [test._replace(missing=False), test._replace(missing=True)]
-
-
-def _distinct(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype.kind == "M":  # sorted far faster as integers
-        return _distinct(values.view(np.int64)).view(values.dtype)
-    if values.dtype.kind == "b":
-        return np.array([False, True])[np.array([not values.all(), values.any()])]
-    if values.dtype.kind == "i" and len(values):
-        low = int(values.min())
-        if int(values.max()) - low < min(len(values), _CHUNK_ROWS):
-            return (np.bincount(values - np.int64(low)).nonzero()[0] + low).astype(values.dtype)
-    values = values.copy()
-    values.sort()
-    rises = values[1:] != values[:-1]
-    is_unique = np.count_nonzero(rises) == len(rises)
-    return values if is_unique else values[np.concatenate(([True], rises))]
 
 
 def informative(features: list[Feature]) -> list[Feature]:
@@ -171,33 +166,3 @@ def informative(features: list[Feature]) -> list[Feature]:
 
 def _equal(a: NDArray[Any], b: NDArray[Any]) -> bool:
     return a.dtype == b.dtype and bool(((a == b) | (is_missing(a) & is_missing(b))).all())
-
-
-def pack_answers(features: dict[int, Feature], tests: list[Test], n_rows: int) -> NDArray[np.uint8]:
-    """Every row's answers, packed as `bitsets.pack` takes them."""
-    n_bytes = -(-len(tests) // 64) * 8
-    packed = np.empty((n_rows, n_bytes), np.uint8)
-
-    def pack(share: int) -> None:
-        # A byte per answer. Read as words, eight rows are shifted into place at once.
-        answers = np.zeros((n_bytes * 8, min(_CHUNK_ROWS, -(-n_rows // 8) * 8)), np.bool_)
-        words = answers.view(np.uint64).reshape(n_bytes, 8, answers.shape[1] // 8)
-        for first in starts[share::n_shares]:
-            rows, size = slice(first, first + _CHUNK_ROWS), min(_CHUNK_ROWS, n_rows - first)
-            own = features if len(starts) == 1 else _chunks(features, tests, rows)
-            for into, test in zip(answers, tests, strict=False):
-                into[:size] = own[test.column].answers(test, slice(None))
-            merged = words[:, 0].copy()
-            for bit in range(1, 8):
-                merged |= words[:, bit] << np.uint64(bit)
-            packed[rows] = merged.view(np.uint8)[:, :size].T
-
-    starts = range(0, n_rows, _CHUNK_ROWS)
-    threads.each(pack, range(n_shares := threads.count(n_rows)), n_rows)
-    return packed
-
-
-def _chunks(features: dict[int, Feature], tests: list[Test], rows: slice) -> dict[int, Feature]:
-    """Some rows of the columns that are tested, side by side in memory."""
-    tested = (features[column] for column in {test.column for test in tests})
-    return {f.number: replace(f, values=np.ascontiguousarray(f.values[rows])) for f in tested}

@@ -193,7 +193,7 @@ class Node:
         gains = self._gains(left, sizes, counted)
         found = []
         for at in self._ties(gains):
-            low, high = np.searchsorted(feature.distinct, values[ends[at] : ends[at] + 2]).tolist()
+            low, high = feature.distinct.searchsorted(values[ends[at] : ends[at] + 2]).tolist()
             test = Test(feature.number, (low + high - 1) // 2, (), bool(cuts.missing[chosen[0]]))
             found.append((gains[at], test))
         return found

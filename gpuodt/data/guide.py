@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.bitsets import Bitsets
+from gpuodt.data.bitsets import Answers, Bitsets
 
 
 class Guide(NamedTuple):
@@ -26,5 +26,5 @@ class Target(Protocol):
     @property
     def guide(self) -> Guide: ...
 
-    def pack(self, answers: NDArray[np.uint8], n_tests: int) -> Bitsets:
+    def pack(self, answers: Answers, n_tests: int) -> Bitsets:
         """Lay out the rows' answers, which come as `bitsets.pack` takes them."""

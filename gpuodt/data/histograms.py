@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import csc_array
 
 from gpuodt.data import threads
+from gpuodt.data.distinct import Outline, Prefix
 from gpuodt.data.features import Feature
 from gpuodt.data.schema import is_missing
 from gpuodt.data.tallies import Tallies
@@ -17,7 +19,6 @@ from gpuodt.data.tallies import Tallies
 _MAX_CELLS = 1 << 21  # in one histogram
 _CHUNK = 1 << 16
 _LOOK_UP_FROM = 1 << 15  # rows
-_PREFIX_BITS = 20
 
 
 class Histograms:
@@ -140,10 +141,13 @@ def _fill_slots(into: NDArray[Any], feature: Feature, n_bins: int, size: int) ->
         # Narrower towards the ends, where a few rows change a cut's gain most.
         step = np.arange(1, n_bins + 1) / n_bins
         edges = np.unique((step * step * (3 - 2 * step) * (len(distinct) - 1)).astype(np.intp))
-    if values.dtype.kind in "bi" and int(distinct[-1]) - int(distinct[0]) < n_bins:
+    if isinstance(distinct, Outline):
+        edges = _look_up(into, feature, edges, distinct.prefix, distinct.prefixes_at)
+    elif values.dtype.kind in "bi" and int(distinct[-1]) - int(distinct[0]) < n_bins:
         np.subtract(values, distinct[0], out=into, dtype=np.int64, casting="unsafe")  # none skipped
     elif size >= _LOOK_UP_FROM and values.dtype.kind != "O" and n_bins:
-        edges = _look_up(into, values, distinct, edges)
+        prefix = Prefix(distinct)
+        edges = _look_up(into, feature, edges, prefix, lambda at: prefix.of(distinct[at]))
     elif feature.column.has_missing:
         known = ~is_missing(values)
         into[known] = np.searchsorted(distinct[edges], values[known])
@@ -155,30 +159,17 @@ def _fill_slots(into: NDArray[Any], feature: Feature, n_bins: int, size: int) ->
 
 
 def _look_up(
-    into: NDArray[Any], values: NDArray[Any], distinct: NDArray[Any], edges: NDArray[np.intp]
+    into: NDArray[Any],
+    feature: Feature,
+    edges: NDArray[np.intp],
+    prefix: Prefix,
+    prefixes_at: Callable[[NDArray[np.intp]], NDArray[np.int32]],
 ) -> NDArray[np.intp]:
-    """Bin by table, several times faster than by bisection. Edges move to where the table can cut.
-
-    The index is the first bits of the float32 distance from the middle value. It never falls as
-    the value rises, and is fine enough for skewed columns and for those far from zero.
-    """
-    centre = float(np.nan_to_num(distinct[len(distinct) // 2].astype(np.float64)))
-    half = 1 << (_PREFIX_BITS - 1)
-
-    def prefix(chunk: NDArray[Any]) -> NDArray[np.int32]:
-        with np.errstate(over="ignore", invalid="ignore"):
-            distance = (chunk.astype(np.float64, copy=False) - centre).astype(np.float32)
-            distance += 0  # so that -0.0 is 0.0
-        bits = distance.view(np.int32) >> (32 - _PREFIX_BITS)
-        bits ^= (bits >> 31) & (half - 1)
-        return bits + half
-
-    ends = np.unique(prefix(distinct[edges]))
-    table = np.repeat(np.arange(len(ends), dtype=into.dtype), np.diff(ends, prepend=-1))
-    for at in range(0, len(values), _CHUNK):
-        table.take(prefix(values[at : at + _CHUNK]), out=into[at : at + _CHUNK], mode="clip")
+    """Bin by the values' prefixes. Edges move to where those can cut."""
+    ends = np.unique(prefixes_at(edges))
+    prefix.bin(into, feature.values, ends)
     last = np.zeros(len(ends), np.intp)
-    for bit in reversed(range(len(distinct).bit_length())):
-        probe = np.minimum(last + (1 << bit), len(distinct) - 1)
-        last = np.where(prefix(distinct[probe]) <= ends, probe, last)
+    for bit in reversed(range(feature.n_values.bit_length())):
+        probe = np.minimum(last + (1 << bit), feature.n_values - 1)
+        last = np.where(prefixes_at(probe) <= ends, probe, last)
     return last

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.data import threads
+from gpuodt.data.answers import answers_to
 from gpuodt.data.binary import binary_condition, binary_schema, pack_binary
-from gpuodt.data.bitsets import Bitsets, check_size, pack, pack_groups
+from gpuodt.data.bitsets import Answers, Bitsets, check_size, pack, pack_groups
 from gpuodt.data.effort import affords_moves
 from gpuodt.data.encoding import learn
-from gpuodt.data.features import Feature, Question, Test, informative, pack_answers
+from gpuodt.data.features import Feature, Question, Test, informative
 from gpuodt.data.guide import Guide, Target
 from gpuodt.data.labels import Labels, read_labels
 from gpuodt.data.ladder import coarser_tests, columns_of
@@ -33,6 +34,8 @@ from gpuodt.data.tallies import Tallies, Weighing
 
 # Columns other than 0/1 are held densely while their tests are chosen.
 MAX_SPARSE_CELLS = 2**29
+_LEAN_FROM = 3 << 20  # rows; with fewer, outlines save little and take some time
+_LONGEST_COPY = 1 << 22  # rows; a longer column is read where it lies, which is slower
 
 
 @dataclass(frozen=True)
@@ -78,14 +81,17 @@ class ClassTarget:
     def guide(self) -> Guide:
         return Guide(self.labels.numbers, None, None)
 
-    def pack(self, answers: NDArray[np.uint8], n_tests: int) -> Bitsets:
+    def pack(self, answers: Answers, n_tests: int) -> Bitsets:
         return pack(answers, n_tests, self.labels.numbers, len(self.labels.classes))
 
 
 def read_features(
-    X: Any, table: Table, copies: NDArray[np.int64] | None = None
+    X: Any, table: Table, copies: NDArray[np.int64] | None = None, lean: bool = False
 ) -> tuple[Schema, list[Feature]]:
-    """The schema, and every column, encoded. `table` is `open_table(X)`."""
+    """The schema, and every column, encoded. `table` is `open_table(X)`.
+
+    If `lean`, an `Outline` stands in for a column's distinct values where these are many.
+    """
     n_rows, n_columns = table.shape
     if is_sparse(X) and n_rows * n_columns > MAX_SPARSE_CELLS:
         raise ValueError(
@@ -93,9 +99,14 @@ def read_features(
             f"densely; the limit is {MAX_SPARSE_CELLS:,}. Select columns first."
         )
     series = list(map(table.series, range(n_columns)))
+    # One block goes back to the system when it is freed, which one for each column need not.
+    room = np.empty((n_columns, n_rows), np.uint8) if lean else None
 
     def encode(j: int) -> Feature:
-        return Feature.of(j, *learn(series[j], table.name(j), copies))
+        column, values = learn(series[j], table.name(j), copies)
+        stays = n_rows >= _LONGEST_COPY and series[j].levels is None
+        original = series[j].values if stays else None
+        return Feature.of(j, column, values, original, None if room is None else room[j])
 
     every = threads.each(encode, range(n_columns), n_rows)
     return Schema(tuple(feature.column for feature in every), table.names is not None), every
@@ -124,7 +135,7 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
 
     guide = target.guide
     weighing = Weighing.of(guide.weights)
-    schema, every = read_features(X, table, weighing.copies)
+    schema, every = read_features(X, table, weighing.copies, _is_lean(table, wanted))
     varied = restriction.among(every) if restriction else informative(every)
     if target.leaf_seconds > wanted.leaf_seconds:
         wanted = replace(wanted, leaf_seconds=target.leaf_seconds)
@@ -151,16 +162,26 @@ def prepare_for(X: Any, table: Table, target: Target, wanted: CandidateOptions) 
             questions += [feature.question(test) for test in more.tests if test not in tests]
         tests = [question.test for question in questions]
     kinds = restriction and restriction.kinds_of(questions)
-    answers = pack_answers(features, tests, n_rows)
+    answers = answers_to(features, tests, n_rows)
     cells = n_rows * sum(1 + feature.column.has_missing for feature in varied)
     goes_on = has_further_rounds(wanted, words) and affords_moves(cells, wanted.memory_limit)
     if not (goes_on or coarser):
         every, varied, features = [], [], {}  # their values are as large as the table
+    del tallies
     bits = _pack(target, answers, len(tests), kinds)
     bits = with_categories(bits, tests)
     rungs = tuple(columns_of(rung, tests, features, bits) for rung in coarser)
     raw = (varied, target) if goes_on else None
     return Prepared(schema, _classes(target), bits, words, questions, rungs, raw=raw)
+
+
+def _is_lean(table: Table, wanted: CandidateOptions) -> bool:
+    """Whether the table is long and will not be ranked, which needs all its distinct values."""
+    n_rows, n_columns = table.shape
+    if n_rows < _LEAN_FROM or wanted.max_thresholds is None:
+        return False
+    is_auto = wanted.max_thresholds == "auto"
+    return not (is_auto and affords_moves(n_rows * n_columns, wanted.memory_limit))
 
 
 def with_bitsets(
@@ -182,7 +203,7 @@ def with_bitsets(
     tests = sorted({*chosen, *map(cuts.test, kept)})
     features = {feature.number: feature for feature in varied}
     questions: list[Question | Fixed] = [features[test.column].question(test) for test in tests]
-    bits = target.pack(pack_answers(features, tests, ranks.n_rows), len(tests))
+    bits = target.pack(answers_to(features, tests, ranks.n_rows), len(tests))
     return replace(prepared, bits=bits, words=words, questions=questions)
 
 
@@ -208,7 +229,7 @@ def with_categories(bits: Bitsets, tests: list[Test]) -> Bitsets:
     return replace(bits, categories=np.array(owners))
 
 
-def _pack(target: Target, answers: NDArray[np.uint8], n_tests: int, kinds: Any) -> Bitsets:
+def _pack(target: Target, answers: Answers, n_tests: int, kinds: Any) -> Bitsets:
     """Tests that have `kinds` are merged only within them."""
     return target.pack(answers, n_tests) if kinds is None else pack_groups(answers, n_tests, kinds)
 

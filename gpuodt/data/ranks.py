@@ -166,7 +166,7 @@ def _without_rows(feature: Feature) -> Feature:
         return feature
     values = feature.values
     kept = values[is_missing(values)][:1] if feature.column.has_missing else values[:0]
-    return Feature(feature.number, feature.column, kept.copy(), feature.distinct)
+    return Feature(feature.number, feature.column, kept.copy(), np.asarray(feature.distinct))
 
 
 def axes_of(features: list[Feature], of_categories: list[Test]) -> list[Axis]:

@@ -52,7 +52,9 @@ class Root(NamedTuple):
             test, limit, parts = Test(self.column, codes=codes), None, bool(codes)
         else:
             limit = self._limit(name, kind)
-            below = int(Condition(self.column, "<=", limit).holds(feature.distinct).sum())
+            below = int(
+                Condition(self.column, "<=", limit).holds(np.asarray(feature.distinct)).sum()
+            )
             test, parts = Test(self.column, below - 1), 0 < below < feature.n_values
         if not parts:
             raise ValueError(f"FixedRoot's test sends every value of column {name!r} the same way.")

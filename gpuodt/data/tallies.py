@@ -17,6 +17,7 @@ from gpuodt.data.weights import rescale
 REPEATED_ROWS = 1 << 20
 REPEATS_PER_ROW = 64
 
+_CHUNK_ROWS = 1 << 17
 _SUM_BITS = 52
 _WEIGHT_BITS = 36  # few enough to forget how the weights were rounded when they were scaled
 
@@ -92,13 +93,19 @@ class Tallies:
     def leaf(self, rows: NDArray[np.intp]) -> Leaf:
         """The weight of the errors, or the squared error less the rows' own squares."""
         if self.labels is not None:
-            weights = None if self.weights is None else self.weights.take(rows)
-            votes = np.bincount(self.labels.take(rows), weights)
+            votes = self._votes(rows[:_CHUNK_ROWS])
+            for at in range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS):
+                votes += self._votes(rows[at : at + _CHUNK_ROWS])
             errors = float(votes.sum() - votes.max())
             return Leaf(errors, not errors)
         sums = self.table.take(rows, axis=0).sum(axis=0).astype(np.float64)
         squares = float(np.square(sums[: self.n_outputs]).sum())
         return Leaf(-squares / sums[self.n_outputs], not self.extent(rows)[1].any())
+
+    def _votes(self, rows: NDArray[np.intp]) -> NDArray[Any]:
+        assert self.labels is not None
+        weights = None if self.weights is None else self.weights.take(rows)
+        return np.bincount(self.labels.take(rows), weights, self.n_outputs)
 
     def loss(self, rows: NDArray[np.intp]) -> float:
         """The weight of a leaf's errors, or its squared error."""

@@ -16,9 +16,10 @@ import numpy as np
 from gpuodt import search
 from gpuodt.backends import open_moves
 from gpuodt.backends.cuts.table import Table
+from gpuodt.data.answers import answers_to
 from gpuodt.data.bitsets import Bitsets
 from gpuodt.data.effort import histogram_size
-from gpuodt.data.features import Test, pack_answers
+from gpuodt.data.features import Test
 from gpuodt.data.prepare import ClassTarget, Prepared, with_categories
 from gpuodt.data.ranks import Questions, axes_of, rank
 from gpuodt.data.tallies import Tallies, Weighing
@@ -134,7 +135,7 @@ class _Rounds:
                 break
 
     def pack(self, tests: list[Test]) -> Bitsets:
-        answers = pack_answers(self.features, tests, self._prepared.bits.n_rows)
+        answers = answers_to(self.features, tests, self._prepared.bits.n_rows)
         return with_categories(self._target.pack(answers, len(tests)), tests)
 
     def _need(self, seconds: float) -> None:

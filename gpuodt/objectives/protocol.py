@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.data.bitsets import Bitsets, pack_groups
+from gpuodt.data.bitsets import Answers, Bitsets, pack_groups
 from gpuodt.data.guide import Guide
 from gpuodt.objectives.prices import Prices
 
@@ -76,7 +76,7 @@ class Objective:
     def guide(self) -> Guide:
         raise NotImplementedError
 
-    def pack(self, answers: NDArray[np.uint8], n_tests: int) -> Bitsets:
+    def pack(self, answers: Answers, n_tests: int) -> Bitsets:
         return pack_groups(answers, n_tests)
 
     def loss(self, data: Bitsets, min_leaf: int) -> Loss:

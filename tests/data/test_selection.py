@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuodt.data import features, selection
+from gpuodt.data import selection
 from gpuodt.data.conforming import read_rows
 from gpuodt.data.effort import auto_size
 from gpuodt.data.prepare import prepare
@@ -81,7 +81,7 @@ def test_conditions_compare_without_rounding():
 
 @pytest.mark.parametrize("max_thresholds", ["auto", 3, None])
 def test_each_condition_means_what_its_bits_say(max_thresholds, monkeypatch):
-    monkeypatch.setattr(features, "_CHUNK_ROWS", 64)
+    monkeypatch.setattr("gpuodt.data.answers._CHUNK_ROWS", 64)
     X, y = mixed_table(300)
     data = prepared(X, y, max_thresholds=max_thresholds)
     values = read_rows(data.schema, X, range(X.shape[1])).values

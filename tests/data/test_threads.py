@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor
-from gpuodt.data import bitsets, encoding, features, histograms, threads
+from gpuodt.data import answers, bitsets, histograms, prepare, threads
 
 
 @pytest.mark.parametrize("kind", [OptimalTreeClassifier, OptimalTreeRegressor])
@@ -26,9 +26,9 @@ def test_threads_prepare_a_long_table_as_one_does(kind, max_thresholds, monkeypa
 
     monkeypatch.setattr(threads, "ThreadPoolExecutor", noting)
     monkeypatch.setattr(threads, "_LONG_ROWS", 1)
-    monkeypatch.setattr(encoding, "_LONGEST_COPY", 1)
+    monkeypatch.setattr(prepare, "_LONGEST_COPY", 1)
     monkeypatch.setattr(histograms, "_MAX_CELLS", 2000)
-    for module in (bitsets, features):
+    for module in (answers, bitsets):
         monkeypatch.setattr(module, "_CHUNK_ROWS", 448)
     alone = kind(2, max_thresholds=max_thresholds, n_jobs=1).fit(X, y)
     assert not names

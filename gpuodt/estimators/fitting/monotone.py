@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuodt.data.answers import answers_to
 from gpuodt.data.bitsets import MAX_TESTS, pack_groups, unpack
-from gpuodt.data.features import Feature, Test, pack_answers
+from gpuodt.data.features import Feature, Test
 from gpuodt.data.prepare import Prepared, read_features
 from gpuodt.data.restriction import BARRED
 from gpuodt.data.table import is_pandas, take_rows
@@ -215,7 +216,7 @@ def _criteria(task: Task) -> tuple[str, ...]:
 
 def _packed(prepared: Prepared, features: list[Feature], tests: list[Test]) -> Prepared:
     """No test stands for another, since the order of the leaves depends on which is asked."""
-    answers = pack_answers(dict(enumerate(features)), tests, prepared.bits.n_rows)
+    answers = answers_to(dict(enumerate(features)), tests, prepared.bits.n_rows)
     bits = pack_groups(answers, len(tests), np.arange(len(tests)))
     questions: Any = [features[test.column].question(test) for test in tests]
     return Prepared(prepared.schema, prepared.classes, bits, prepared.words, questions)

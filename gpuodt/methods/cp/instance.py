@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuodt.backends.numpy import NumpyBackend
+from gpuodt.data.answers import pack_answers
 from gpuodt.data.bitsets import Bitsets
-from gpuodt.data.features import informative, pack_answers
+from gpuodt.data.features import informative
 from gpuodt.data.prepare import ClassTarget, read_features
 from gpuodt.data.schema import Condition, Schema
 from gpuodt.data.selection import CandidateOptions, select
