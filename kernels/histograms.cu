@@ -41,30 +41,29 @@ KERNEL(256) histogram_bin(Data data, const int* members, const int* literals, in
 }
 
 KERNEL(256, 3) histogram_count_4(Binned binned, Boxes tables, const int* tiles) {
-  count_line<int>(binned, tables, tiles, [&](int row, int) { return __ldg(binned.weights + row); });
+  count_lines<int>(binned, tables, tiles, [&](int at, int) { return __ldg(binned.weights + at); });
 }
 
-KERNEL(128) histogram_run_4(Binned binned, Boxes tables) { run_across_lines<int>(binned, tables); }
-
 // The one channel holds margins. The best stump has the highest or the lowest on its passing side.
-KERNEL(128) histogram_signed(Binned binned, Boxes patterns, int first, int last, Answers answers) {
+KERNEL(256, 3) histogram_signed(Binned binned, Boxes patterns, int first, Answers answers) {
   const auto solve = [&](const Tuple<int>& tuple, int(&leaf)[8], int(&stump)[8]) {
+    Window splits = {0, WINDOW_ROWS, binned.width}, whole = {0, 1, binned.width};
     int high[8] = {}, low[8] = {}, sums[8];
-#pragma unroll 2
+#pragma unroll 1
     for (int split = 0; split < binned.width; ++split) {
-      tuple.read(split, sums);
+      tuple.read(splits, split, sums);
 #pragma unroll
       for (int s = 0; s < 8; ++s) high[s] = max(high[s], sums[s]), low[s] = min(low[s], sums[s]);
     }
-    tuple.read(0, sums);
+    tuple.read(whole, 0, sums);
 #pragma unroll
     for (int s = 0; s < 8; ++s)
       leaf[s] = abs(sums[s]), stump[s] = max(2 * high[s] - sums[s], sums[s] - 2 * low[s]);
   };
-  select_tuples(binned, patterns, first, last, answers, ILLEGAL, solve);
+  select_tuples(binned, patterns, first, answers, ILLEGAL, solve);
 }
 
-KERNEL(128) histogram_classes(Binned binned, Boxes patterns, int first, int last, Answers answers) {
+KERNEL(256, 2) histogram_classes(Binned binned, Boxes patterns, int first, Answers answers) {
   const auto score = [&](auto read, int(&scores)[16]) {
     int most[16] = {}, rows[16] = {}, sums[16];
 #pragma unroll 1
@@ -78,7 +77,7 @@ KERNEL(128) histogram_classes(Binned binned, Boxes patterns, int first, int last
       scores[s] = rows[s] < answers.min_leaf ? -ILLEGAL : 2 * most[s] - rows[s];
   };
   const auto solve = [&](const Tuple<int>& tuple, int(&leaf)[8], int(&stump)[8]) {
-    tuple.best_stumps(binned, score, leaf, stump);
+    tuple.best_stumps(binned, answers.whole_rows, score, leaf, stump);
   };
-  select_tuples(binned, patterns, first, last, answers, ILLEGAL, solve);
+  select_tuples(binned, patterns, first, answers, ILLEGAL, solve);
 }

@@ -1,33 +1,64 @@
 // One thread takes a tuple z < a < b < i and an answer to z. It finds the best stump of the eight
 // covers that the other three cut out, and credits the cells above them. Bits 3 to 0 of a cover or
 // a subset stand for z, a, b and i.
+//
+// A block takes every i of a few *columns*, which are z, its answer, a and b. So it needs every bin
+// of the last axis. It makes their running sums as it loads them into shared memory, a window of
+// the table's rows at a time. Row `position * channels + channel` has all the slices.
 #pragma once
 #include "histograms.cuh"
 #include "layout.cuh"
 
+constexpr int WINDOW_ROWS = 8;
+
+// Shared memory from row `base` on holds `rows` of the table's rows, from `first` on.
+struct Window {
+  int base, rows, first;
+};
+
 template <typename Sum>
 struct Tuple {
+  // Shared memory is [row][subset of a and b][cell of the last axis][column], and a row's last
+  // place holds zero. PITCH is one sector over a whole turn of the banks.
+  static constexpr int THREADS = 1024 / sizeof(Sum), PITCH = 1184 / sizeof(Sum), ROW = 4 * PITCH;
+
   int position[4];
-  int within[16];  // the cell of the rows that pass each subset of the tests
-  bool passes_z, is_real;
+  int within[16];  // the byte in such a row for the rows that pass each subset of the tests
+  int source[4];   // the column's cell in the table for each subset of a and b, and z if it passes
+  bool passes_z, is_real, is_nested;
   const Sum* table;
-  int size;
+  Sum* staged;
+  int size, slices, n_rows, n_bins, n_cells, columns, column, first_walk;
 
   // A pattern's threads run through all tests of each of its axes, and those out of order idle.
-  DEVICE Tuple(const Binned& binned, const Boxes& patterns, int depth, int warp) {
-    const Box& box = patterns.holding(warp);
-    table = patterns.table<Sum>(box, binned), size = box.size;
-    int number = 32 * (warp - box.first) + lane_id(), n_cells = 1, step = 1, back[4];
-    passes_z = depth < 5 || number % 2;
-    number >>= depth == 5;
+  DEVICE Tuple(const Binned& binned, const Boxes& patterns, int depth, int block, Sum* memory) {
+    const Box& box = patterns.holding(block);
+    const int last = box.axes[3], paired = depth == 5;
+    table = patterns.table<Sum>(box, binned), staged = memory;
+    size = box.size, slices = patterns.slices, n_rows = binned.width * binned.channels;
+    n_bins = binned.cells(last), n_cells = 1, is_nested = binned.is_nested[last];
+    columns = min(THREADS / (n_bins - 1), (PITCH - 1) / n_bins) & ~paired;
+
+    column = threadIdx.x % columns;
+    int number = (block - box.first) * columns + column, step = 0, test[4], back[4] = {};
+    passes_z = !paired || number % 2;
+    number >>= paired;
+    test[3] = threadIdx.x / columns, is_real = true;
+    first_walk = test[3] < THREADS / columns ? test[3] : 1 << 30;
 #pragma unroll
     for (int slot = 3; slot >= 0; --slot) {
-      const int axis = box.axes[slot], test = number % binned.tests(axis);
-      if (slot == 3 || axis != box.axes[slot + 1]) step = n_cells, n_cells *= binned.cells(axis);
-      position[slot] = binned.starts[axis] + test, number /= binned.tests(axis);
-      back[slot] = (binned.cells(axis) - 1 - test) * step;
+      const int axis = box.axes[slot], n = binned.cells(axis), n_tests = binned.tests(axis);
+      if (slot < 3) {
+        // b runs through the last cell too, which keeps the columns in step with the sectors.
+        const int count = slot == 2 ? n : n_tests;
+        test[slot] = number % count, number /= count;
+        if (axis != box.axes[slot + 1]) step = n_cells, n_cells *= n;
+      }
+      is_real &= test[slot] < n_tests, test[slot] = min(test[slot], n_tests - 1);
+      position[slot] = binned.starts[axis] + test[slot];
+      back[slot] = (n - 1 - test[slot]) * step;
     }
-    is_real = number == 0 && (passes_z || position[0]);
+    is_real &= number == 0 && (passes_z || position[0]);
 #pragma unroll
     for (int slot = 0; slot < 3; ++slot)
       is_real &= !position[slot] || position[slot] < position[slot + 1];
@@ -35,41 +66,81 @@ struct Tuple {
     // Of two tests on one axis, the later holds all the rows of the earlier, or none.
 #pragma unroll
     for (int subset = 0; subset < 16; ++subset) {
-      int cell = n_cells - 1, last_axis = -1;
+      int cell = n_cells - 1, along = n_bins - 1, previous = -1;
       bool is_empty = false;
 #pragma unroll
       for (int slot = 0; slot < 4; ++slot) {
         if (!(subset & 8 >> slot)) continue;
-        if (box.axes[slot] != last_axis) cell -= back[slot];
-        else is_empty |= !binned.is_nested[last_axis];
-        last_axis = box.axes[slot];
+        if (box.axes[slot] == previous) is_empty |= !binned.is_nested[previous];
+        else if (box.axes[slot] == last) along = test[slot];
+        else cell -= back[slot];
+        previous = box.axes[slot];
       }
-      within[subset] = is_empty ? size - 1 : cell;
+      const int two = subset / 2 % 4, with_z = subset / 8;
+      if (!with_z || passes_z) source[two] = cell;
+      const int place = two * PITCH + along * columns + (column | (with_z & paired));
+      within[subset] = (is_empty ? ROW - 1 : place) * sizeof(Sum);
     }
   }
 
-  // The covers' sums in the table's row `position * channels + channel`.
-  DEVICE void read(int row, Sum (&sums)[8]) const {
-    const Sum* cells = table + (i64)row * size;
+  // Each thread walks the bins of its column, in some of the window's rows and subsets.
+  DEVICE void fill(const Window& window) const {
+    const int end = 4 * min(window.rows, n_rows - window.first), walkers = THREADS / columns;
+#pragma unroll 1
+    for (int walk = first_walk; walk < end; walk += walkers) {
+      const int even = walk & 2 ? source[2] : source[0], odd = walk & 2 ? source[3] : source[1];
+      const Sum* rows = table + (i64)(window.first + walk / 4) * slices * size;
+      Sum* const cells = staged + window.base * ROW + walk * PITCH + column;
+      int from = walk & 1 ? odd : even, to = 0;
+      Sum total = 0;
+      in_steps<8>(n_bins, [&](auto step) {
+        Sum own[step.N];
+        const auto load = [&](const Sum* bin, bool adds) {
 #pragma unroll
-    for (int s = 0; s < 8; ++s) sums[s] = __ldg(cells + within[8 + s]);
+          for (int k = 0; k < step.N; ++k, bin += n_cells)
+            own[k] = __ldg(bin) + (adds ? own[k] : 0);
+        };
+        load(rows + from, false);
+#pragma unroll 1
+        for (int slice = 1; slice < slices; ++slice) load(rows + (from + slice * size), true);
+        from += step.N * n_cells;
+#pragma unroll
+        for (int k = 0; k < step.N; ++k, to += columns)
+          total += own[k], cells[to] = is_nested ? total : own[k];
+      });
+      cells[to - columns] = total;
+    }
+  }
+
+  // The covers' sums in one of the table's rows. All threads of the block ask for the same.
+  DEVICE void read(Window& window, int row, Sum (&sums)[8]) const {
+    if ((u32)(row - window.first) >= (u32)window.rows) {
+      window.first = row;
+      __syncthreads();  // the window is free
+      fill(window);
+      __syncthreads();  // the window is full
+    }
+    const char* cells = (const char*)(staged + (window.base + row - window.first) * ROW);
+#pragma unroll
+    for (int s = 0; s < 8; ++s) sums[s] = *(const Sum*)(cells + within[8 + s]);
     if (!passes_z) {
 #pragma unroll
-      for (int s = 0; s < 8; ++s) sums[s] = __ldg(cells + within[s]) - sums[s];
+      for (int s = 0; s < 8; ++s) sums[s] = *(const Sum*)(cells + within[s]) - sums[s];
     }
     separate(sums);
   }
 
   // score(read, scores) scores the 16 sides of a split, whose sums come from read(channel, sums).
   template <typename Score>
-  DEVICE void best_stumps(const Binned& binned, Score score, Sum (&leaf)[8],
+  DEVICE void best_stumps(const Binned& binned, int whole_rows, Score score, Sum (&leaf)[8],
                           Sum (&stump)[8]) const {
+    Window splits = {0, WINDOW_ROWS, n_rows}, wholes = {WINDOW_ROWS, whole_rows, n_rows};
 #pragma unroll 1
     for (int split = 0; split < binned.width; ++split) {
       const auto read_sides = [&](int channel, Sum(&sums)[16]) {
         Sum passing[8], whole[8];
-        read(split * binned.channels + channel, passing);
-        read(channel, whole);
+        read(splits, split * binned.channels + channel, passing);
+        read(wholes, channel, whole);
 #pragma unroll
         for (int s = 0; s < 8; ++s) sums[s] = passing[s], sums[8 + s] = whole[s] - passing[s];
       };
@@ -125,14 +196,16 @@ DEVICE void credit_tuple(const Tuple<Sum>& tuple, const Answers& answers, int wi
   }
 }
 
-// The launch takes the warps from `first` to `last`. solve(tuple, leaf, stump) fills in the scores.
+// The launch takes the blocks from `first` on. solve(tuple, leaf, stump) fills in the scores.
 template <typename Sum, typename Solve>
-DEVICE void select_tuples(const Binned& binned, const Boxes& patterns, int first, int last,
+DEVICE void select_tuples(const Binned& binned, const Boxes& patterns, int first,
                           const Answers& answers, Sum illegal, Solve solve) {
-  const int warp = first + thread_id() / 32;
-  if (warp >= last) return;
-  const Tuple<Sum> tuple(binned, patterns, answers.depth, warp);
+  DYNAMIC_SHARED(u64, memory);
+  const Tuple<Sum> tuple(binned, patterns, answers.depth, first + blockIdx.x, (Sum*)memory);
+  if (!__syncthreads_or(tuple.is_real)) return;
+  for (int row = threadIdx.x; row < WINDOW_ROWS + answers.whole_rows; row += blockDim.x)
+    tuple.staged[(row + 1) * tuple.ROW - 1] = 0;
   Sum leaf[8] = {}, stump[8] = {};
-  if (tuple.is_real) solve(tuple, leaf, stump);
+  solve(tuple, leaf, stump);
   credit_tuple(tuple, answers, binned.width, illegal, leaf, stump);
 }

@@ -49,6 +49,16 @@ template <typename T> void atomicMax(T* at, T value) { *at = max(*at, value); }
 inline void __syncthreads() { emulator::wait(emulator::BLOCK_BARRIER); }
 inline void __syncwarp() { emulator::wait(emulator::WARP_BARRIER); }
 
+inline int __syncthreads_or(int vote) {
+  static int any;
+  __syncthreads();
+  any = 0;
+  __syncthreads();
+  any |= vote;
+  __syncthreads();
+  return any;
+}
+
 template <typename T>
 T __shfl_xor_sync(unsigned, T value, int distance) {
   const auto& posts = emulator::exchange(emulator::SHUFFLE, {static_cast<uint64_t>(value)});

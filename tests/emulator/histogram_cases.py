@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from unittest import mock
 
-from gpuodt.backends.cuda import CudaBackend, CudaSums, histogram_plan
+from gpuodt.backends.cuda import CudaBackend, CudaSums, histogram_plan, histograms
 from gpuodt.backends.cuda.histogram_plan import Form
 from gpuodt.backends.cuda.histograms import CudaHistograms
 from gpuodt.backends.cuda.plan import Tuning
@@ -13,10 +13,12 @@ from tests.support.histograms import check_histograms
 HISTOGRAM_CASES = {
     "histograms_signed": (400, (3, 2, 3, 2, 1), 5, 2, 1, None, None),
     "histograms_classes": (400, (7, 6, 1, 2), 4, 5, 3, None, None),
+    "histograms_many_classes": (500, (4, 3, 3), 4, 16, 2, None, "wholes"),
     "histograms_one_class": (40, (2, 3), 3, 1, 2, None, None),
     "histograms_long_lines": (3000, (9, 8, 9, 8, 7, 9), 2, 2, 1, None, None),
     "histograms_sliced": (400, (9, 8, 9, 8), 2, 3, 1, None, "slices"),
     "histograms_sliced_lines": (300, (5, 3, 4), 3, 2, 1, "policy", "slices"),
+    "histograms_sliced_planes": (200, (3, 3, 2, 3, 2, 2), 5, 2, 2, "squared", "slices"),
     "histograms_tiled": (200, (4, 3, 1, 1, 2, 4, 3), 3, 2, 2, "squared", "tiles"),
     "histograms_batches": (200, (3, 2, 4), 4, 2, 1, "survival", "batches"),
 }
@@ -37,9 +39,9 @@ def check_histogram_case(name):
 
     def watch(form, patterns, budget):
         found = plan(form, patterns, budget)
-        slices = max((batch.slices for batch in found.each), default=0)
-        counts = {"slices": slices, "tiles": len(form.tiles) - 1, "batches": len(found.each)}
-        if form.grid.depth == problem[2]:  # and so it is not the check at first use
+        counts = {"slices": found.slices, "tiles": len(form.tiles) - 1, "batches": len(found.each)}
+        counts["wholes"] = form.channels / max(form.whole_rows, 1)
+        if form.data is not histograms._sample(form.kind)[0]:  # of the check at first use
             reached.update(key for key, count in counts.items() if count > 1)
         return found
 

@@ -86,14 +86,14 @@ BUGS = {
     ),
     "a queue read early": ("histograms_count.cuh", "__syncwarp();  // the queue is full", ""),
     "bins read early": ("histograms_count.cuh", "__syncthreads();  // the bins are full", ""),
-    "no barrier between axes": (
-        "histograms_count.cuh",
-        "__syncwarp();  // this axis has its cells",
-        "",
-    ),
+    "bins taken back early": ("histograms_count.cuh", "__syncthreads();  // the line is out", ""),
+    "bins added to early": ("histograms_count.cuh", "__syncthreads();  // the bins are ready", ""),
     "a carry lost": ("histograms_count.cuh", "(value >> 32) + carry", "(value >> 32)"),
-    "slices of a line overwrite": ("histograms_count.cuh", "slices == 1", "slices >= 1"),
-    "levels overlap": ("histograms_select.cuh", "is_empty ? size - 1 : cell", "cell"),
+    "a corner counted twice": ("histograms_count.cuh", "(p && q ? -1 : 1)", "(p && q ? 0 : 1)"),
+    "a window read early": ("histograms_select.cuh", "__syncthreads();  // the window is full", ""),
+    "a window lost early": ("histograms_select.cuh", "__syncthreads();  // the window is free", ""),
+    "a slice left out": ("histograms_select.cuh", "int slice = 1;", "int slice = 2;"),
+    "levels overlap": ("histograms_select.cuh", "is_empty ? ROW - 1 : place", "place"),
 }
 
 

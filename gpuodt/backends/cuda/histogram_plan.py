@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,13 +23,19 @@ from gpuodt.objectives.sums import Sums
 
 _QUEUES_BYTES = 8 * 64 * 4  # eight warps, each with QUEUE_ROWS
 _SLICE_ROWS = 1 << 20  # one block may get them all, so this bounds a launch's time
+_WRITTEN_BYTES = 8 << 20  # by one block, so that a batch of few large tables has many blocks
+_BLOCKS_TO_FILL = 8  # per multiprocessor, which counts in three at once
+
+# As in `histograms_select.cuh`: of a thread block's sums, and of a row of them in shared memory.
+_THREADS_BYTES, _PITCH_BYTES, _WINDOW_ROWS = 1024, 1184, 8
 
 # Cautious times on one multiprocessor, from counts of instructions and bytes.
-_BLOCK_SECONDS = 7e-7
+_LINE_SECONDS = 7e-7
 _WORD_SECONDS = 7e-10  # for a line to find its rows among 64
 _ROW_SECONDS = 3e-9  # to fetch a row that it has found
 _ADD_SECONDS = 4.5e-11  # per byte added in shared memory
-_TABLE_SECONDS = 3.2e-10  # per byte of a table, which crosses the memory bus about six times
+_TABLE_SECONDS = 1.1e-10  # per byte of a table, which is written once and read once
+_STAGE_SECONDS = 3e-11  # per byte that a selecting block loads and adds up
 _BIN_SECONDS = 2e-10  # per row and position
 _HOST_SECONDS, _HOST_WORD_SECONDS = 1e-3, 1e-8  # to send a cover
 
@@ -39,15 +45,15 @@ class Batch(NamedTuple):
 
     tables: NDArray[np.int64]
     patterns: NDArray[np.int64]
-    n_lines: int
-    n_warps: int
-    slices: int  # of each line's rows
+    n_bins: int  # of the tables' last axes
+    n_blocks: int  # that select
     nbytes: int
     count_seconds: float
 
 
 class Batches(NamedTuple):
     each: list[Batch]
+    slices: int  # of the rows, each with its own copy of every table
     table_bytes: int  # of the largest
     nbytes: int  # with the answers
 
@@ -75,18 +81,22 @@ class Form:
         # A row adds to one channel of counts, and to every channel of sums.
         self._adds = self._rows * (self.channels if sums else 1)
         # A thread selects about as fast as in a sweep of bitsets, and half as fast by class.
-        self.warp_seconds = 32 * planner.row_seconds(grid.width, 0)
-        self.warp_seconds *= 1 + (self.kind == "classes")
+        self._thread_seconds = planner.row_seconds(grid.width, 0) * (1 + (self.kind == "classes"))
+        self._threads = _THREADS_BYTES // self.sum_bytes
+        spare = _block_bytes(card) // (4 * _PITCH_BYTES) - _WINDOW_ROWS
+        self.whole_rows = 0 if self.kind == "signed" else min(self.channels, max(spare, 1))
+        self.select_bytes = (_WINDOW_ROWS + self.whole_rows) * 4 * _PITCH_BYTES
 
-        room = _block_bytes(card) - _QUEUES_BYTES
         position_bytes = (int(self._cells.max()) | 1) * self.sum_bytes
+        lines = prod(sorted(self._cells.tolist())[::-1][: max(grid.depth - 3, 0)])
+        room = min(_block_bytes(card) - _QUEUES_BYTES, _WRITTEN_BYTES // lines)
         self.tiles = [0]  # the axes that a block counts together
         for axis, end in enumerate(grid.starts[1:]):
             if (end - grid.starts[self.tiles[-1]]) * position_bytes > room:
                 self.tiles.append(axis)
         self.tiles.append(self.n_axes)
         widest = int(np.diff(np.take(grid.starts, self.tiles)).max())
-        self.shared_bytes = _QUEUES_BYTES + widest * position_bytes
+        self.count_bytes = _QUEUES_BYTES + widest * position_bytes
 
     @property
     def binned_bytes(self) -> int:
@@ -102,61 +112,80 @@ class Form:
     def rates(self) -> Rates:
         grid, n_real = self.grid, max(self.n_axes - 1, 1)
         bins = float(self._cells[1:].sum()) / n_real
-        lines = bins ** (min(grid.depth - 1, n_real) - 1)
+        n_axes = min(grid.depth - 1, n_real)
         start = _HOST_SECONDS + self.data.n_words * _HOST_WORD_SECONDS
         start += self._rows * grid.width * _BIN_SECONDS / self._processors
-        each_pass = float(self._count_seconds(lines, _padded(int(lines * bins))))
-        each_tuple = self.warp_seconds / (16 if grid.depth == 5 else 32)
+        size = int(_padded(int(bins**n_axes)))
+        slices = self._slices(grid.n_passes * bins, size, self.resident.budget, size)
+        each_pass = float(self._count_seconds(bins ** max(n_axes - 1, 1), size, slices))
+        each_tuple = self.block_seconds(slices) / self._threads * (1 + (grid.depth == 5))
         return Rates(start, each_pass, each_tuple, 32 * self.data.n_words)
+
+    def block_seconds(self, slices: int) -> float:
+        """What a selecting block adds to a launch. A thread stages four sums from each slice."""
+        staging = 4 * self._place_bytes * slices * _STAGE_SECONDS / self._processors
+        return self._threads * (self._thread_seconds + staging)
 
     def batches(self, patterns: NDArray[np.int32], budget: int) -> Batches:
         """Patterns of the same axes share a table. A batch has one table at the least."""
+        if not len(patterns):
+            return Batches([], 1, 0, self.answer_bytes)
         repeats = np.diff(patterns, axis=1, prepend=-1) == 0
         keys = np.sort(np.where(repeats, 0, patterns).astype(np.uint16), axis=1).view(np.uint64)
         keys, table_of = np.unique(keys.ravel(), return_inverse=True)
         order, axes = table_of.argsort(), keys.view(np.uint16).reshape(-1, SLOTS)
         patterns, table_of = patterns[order], table_of[order]
-        lines = self._cells[axes[:, :-1]].prod(axis=1)
-        sizes = _padded(lines * self._cells[axes[:, -1]])
-        threads = self._tests[patterns].prod(axis=1) << (self.grid.depth == 5)
-        places, seconds = _before(sizes), _before(self._count_seconds(lines, sizes))
+        cells = self._cells[axes]
+        bins, lines = cells[:, 3], cells[:, [0, 1, 3]].prod(axis=1)
+        sizes, blocks = _padded(lines * cells[:, 2]), self._blocks(patterns)
+        slices = self._slices(bins.sum(), sizes.mean(), budget, int(sizes.max()))
+        places, seconds = _before(sizes), _before(self._count_seconds(lines, sizes, slices))
 
-        each, first, room = [], 0, (budget - self.answer_bytes) // self._place_bytes
+        each, first, place_bytes = [], 0, slices * self._place_bytes
+        room = (budget - self.answer_bytes) // place_bytes
         longest = self.resident.tuning.launch_seconds
         while first < len(axes):
             by_room = places.searchsorted(places[first] + room, "right")
             by_time = seconds.searchsorted(seconds[first] + longest, "right")
-            last = max(min(by_room - 1, by_time - 1, first + MAX_GRID_YZ), first + 1)
+            last = max(min(by_room, by_time) - 1, first + 1)
             own, its = slice(first, last), slice(*table_of.searchsorted([first, last]))
             tables = np.column_stack([places[own] - places[first], sizes[own]])
-            first_lines, first_warps = _before(lines[own]), _before((threads[its] + 31) // 32)
-            nbytes = int(places[last] - places[first]) * self._place_bytes
+            first_bins, first_blocks = _before(bins[own]), _before(blocks[its])
             batch = Batch(
-                np.column_stack([axes[own], first_lines[:-1], tables]),
-                np.column_stack([patterns[its], first_warps[:-1], tables[table_of[its] - first]]),
-                int(first_lines[-1]),
-                int(first_warps[-1]),
-                self._slices(nbytes / (last - first)),
-                nbytes,
+                np.column_stack([axes[own], first_bins[:-1], tables]),
+                np.column_stack([patterns[its], first_blocks[:-1], tables[table_of[its] - first]]),
+                int(first_bins[-1]),
+                int(first_blocks[-1]),
+                int(places[last] - places[first]) * place_bytes,
                 float(seconds[last] - seconds[first]),
             )
             each.append(batch)
             first = last
-        table_bytes = max((batch.nbytes for batch in each), default=0)
-        return Batches(each, table_bytes, table_bytes + self.answer_bytes)
+        table_bytes = max(batch.nbytes for batch in each)
+        return Batches(each, slices, table_bytes, table_bytes + self.answer_bytes)
 
-    def _slices(self, table_bytes: float) -> int:
-        """Lines differ widely in length. Each slice adds a whole table, so it must count more."""
-        worth = int(self._adds * self.n_axes * self.sum_bytes / (4 * table_bytes))
-        wanted = max(min(worth, 64), ceil_div(self._rows, _SLICE_ROWS), 1)
-        return min(wanted, MAX_GRID_YZ // self.channels)
+    def _blocks(self, patterns: NDArray[np.int32]) -> NDArray[np.int64]:
+        """That select among each pattern's tuples, as `Tuple` deals out their columns."""
+        paired, bins = int(self.grid.depth == 5), self._cells[patterns[:, 3]]
+        columns = self._tests[patterns[:, :2]].prod(axis=1) * self._cells[patterns[:, 2]] << paired
+        most = np.minimum(self._threads // (bins - 1), (_PITCH_BYTES // self.sum_bytes - 1) // bins)
+        return np.asarray(-(-columns // (most & ~paired)))
 
-    def _count_seconds(self, lines: Any, sizes: Any) -> Any:
+    def _slices(self, n_bins: float, mean_size: float, budget: int, largest: int) -> int:
+        """Enough to fill the card, if each counts more than it writes, and to end a launch soon."""
+        n_blocks = n_bins * (len(self.tiles) - 1) * self.channels
+        to_fill = ceil(_BLOCKS_TO_FILL * self._processors / max(n_blocks, 1))
+        worth = int(self._adds * self.n_axes * self.sum_bytes / (4 * mean_size * self._place_bytes))
+        wanted = max(min(to_fill, worth), ceil_div(self._rows, _SLICE_ROWS))
+        room = (budget - self.answer_bytes) // (largest * self._place_bytes)
+        return max(min(wanted, room, MAX_GRID_YZ // self.channels), 1)
+
+    def _count_seconds(self, lines: Any, sizes: Any, slices: int) -> Any:
         """For a table of so many lines and places."""
-        finding = lines * (self.channels * _BLOCK_SECONDS + self._adds / 64 * _WORD_SECONDS)
-        each_tile = finding + self._adds * _ROW_SECONDS
+        each_line = self.channels * slices * _LINE_SECONDS + self._adds / 64 * _WORD_SECONDS
+        each_tile = lines * each_line + self._adds * _ROW_SECONDS
         adding = self._adds * self.n_axes * self.sum_bytes * _ADD_SECONDS
-        moving = sizes * self._place_bytes * _TABLE_SECONDS
+        moving = sizes * slices * self._place_bytes * _TABLE_SECONDS
         return ((len(self.tiles) - 1) * each_tile + adding + moving) / self._processors
 
 
@@ -166,8 +195,8 @@ def _block_bytes(card: Card) -> int:
 
 
 def _padded(cells: Any) -> Any:
-    """With a place for zero, to whole sectors of device memory."""
-    return (cells + 8) // 8 * 8
+    """To whole sectors of device memory."""
+    return (cells + 7) // 8 * 8
 
 
 def _before(values: NDArray[Any]) -> NDArray[Any]:

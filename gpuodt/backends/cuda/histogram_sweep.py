@@ -84,9 +84,9 @@ class BinnedGrid:
 
     def _sweep(self, best: NDArray[Any], stop: Stop, batches: Batches, lane: Lane) -> None:
         form, grid, binned = self._form, self._form.grid, self._binned
-        count, run = (f"histogram_{step}_{form.sum_bytes}" for step in ("count", "run"))
-        select, longest = f"histogram_{form.kind}", form.resident.tuning.launch_seconds
-        queued = 0.0
+        count, select = f"histogram_count_{form.sum_bytes}", f"histogram_{form.kind}"
+        longest, queued = form.resident.tuning.launch_seconds, 0.0
+        slices, block_seconds = batches.slices, form.block_seconds(batches.slices)
 
         def pace(seconds: float) -> None:
             nonlocal queued
@@ -97,21 +97,18 @@ class BinnedGrid:
 
         min_leaf = grid.min_leaf if grid.min_leaf > 1 else 0
         cells, sums = lane.zeros(best.nbytes), lane.allocate(batches.table_bytes)
-        answers = Answers(cells, self._offsets, grid.depth, best.shape[2], min_leaf)
+        sizes = best.shape[2]
+        answers = Answers(cells, self._offsets, grid.depth, sizes, min_leaf, form.whole_rows)
         for batch in batches.each:
             pace(batch.count_seconds)
             lists = lane.upload_all(batch.tables, batch.patterns)
-            tables = Boxes(lists[0], sums, len(batch.tables))
-            patterns = Boxes(lists[1], sums, len(batch.patterns))
-            if batch.slices > 1:
-                lane.clear(sums, batch.nbytes)
-            size = batch.n_lines, len(form.tiles) - 1, form.channels * batch.slices
+            tables = Boxes(lists[0], sums, len(batch.tables), slices)
+            patterns = Boxes(lists[1], sums, len(batch.patterns), slices)
+            size = batch.n_bins, len(form.tiles) - 1, form.channels * slices
             arguments = binned, tables, self._tiles, *self._inputs
-            lane.launch(count, size, *arguments, shared=form.shared_bytes)
-            size = blocks(run, 32 * grid.width * form.channels), len(batch.tables), 1
-            lane.launch(run, size, binned, tables)
-            for warps in pieces(range(batch.n_warps), int(longest / form.warp_seconds) + 1):
-                pace(len(warps) * form.warp_seconds)
-                arguments = binned, patterns, warps.start, warps.stop, answers, *self._leaf
-                lane.launch(select, (blocks(select, 32 * len(warps)), 1, 1), *arguments)
+            lane.launch(count, size, *arguments, shared=form.count_bytes)
+            for piece in pieces(range(batch.n_blocks), int(longest / block_seconds) + 1):
+                pace(len(piece) * block_seconds)
+                arguments = binned, patterns, piece.start, answers, *self._leaf
+                lane.launch(select, (len(piece), 1, 1), *arguments, shared=form.select_bytes)
         lane.download(cells, best)

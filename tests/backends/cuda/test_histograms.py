@@ -2,39 +2,51 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuodt.backends.cuda import CudaBackend, CudaShares, histograms
+from gpuodt.backends.cuda import CudaBackend, CudaShares, CudaSums, histogram_plan, histograms
 from gpuodt.backends.cuda.histogram_plan import Form
 from gpuodt.backends.cuda.histograms import CudaHistograms
 from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.histograms import MAX_AXIS, Grid, HistogramSweep
 from gpuodt.backends.numpy.histograms import NumpyHistograms
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
-from gpuodt.data.nesting import find_axes
 from gpuodt.objectives.impurity import IMPURITIES
+from gpuodt.objectives.leaves import LEAST_SUM, Leaf
+from gpuodt.objectives.sums import ROWS, Sums
 from tests.emulator import cuda_for_tests, emulated
 from tests.emulator.histogram_cases import HISTOGRAM_CASES, check_histogram_case
-from tests.support.objectives import packed
+from tests.support import naive
+from tests.support.objectives import packed, twins
 from tests.support.problems import bitsets
 
 
-def cuts_of(n_rows, n_axes, n_tests, depth, pack=bitsets):
-    """Bitsets of evenly cut columns, and the sweep of their whole grid."""
-    rng = np.random.default_rng(0)
-    bins = rng.integers(n_tests + 1, size=(n_rows, n_axes, 1))
-    data = pack((bins <= np.arange(n_tests)).reshape(n_rows, -1), rng.integers(2, size=n_rows))
-    axes = find_axes(data)
-    assert [len(axis.literals) for axis in axes] == [n_tests] * n_axes
-    literals = (1, *(literal for axis in axes for literal in axis.literals))
-    starts = (0, *range(1, len(literals) + 1, n_tests))
-    grid = Grid((), n_rows, literals, starts, (True,) * (n_axes + 1), depth, 1, False)
+def table_of(n_rows, lengths, nested, depth, pack=bitsets):
+    """Bitsets of evenly filled bins, as cuts or as levels, and the sweep of their whole grid."""
+    rng, tests = np.random.default_rng(0), []
+    for length, is_nested in zip(lengths, nested, strict=True):
+        bins = rng.integers(length + 1, size=(n_rows, 1))
+        tests.append(bins <= np.arange(length) if is_nested else bins == np.arange(length))
+    X = np.hstack(tests)
+    data = pack(X, rng.integers(2, size=n_rows))
+    by_rows = {
+        (column == answer).tobytes(): 2 * test + answer
+        for test, column in enumerate(naive.columns(X, data))
+        for answer in (0, 1)
+    }
+    literals = (1, *(by_rows[column.tobytes()] for column in X.T))
+    starts = tuple(np.cumsum([0, 1, *lengths]).tolist())
+    grid = Grid((), n_rows, literals, starts, (True, *nested), depth, 1, False)
     return data, HistogramSweep(grid, grid.patterns, 0, len(grid.patterns), 0)
+
+
+def cuts_of(n_rows, n_axes, n_tests, depth, pack=bitsets):
+    return table_of(n_rows, [n_tests] * n_axes, [True] * n_axes, depth, pack)
 
 
 DATA, JOB = cuts_of(300, 4, 4, 4)
@@ -46,11 +58,11 @@ def sweeper_of(data=DATA, devices=None, **tuning):
 
 def check_sweep(sweeper, data=DATA, job=JOB, sums=None):
     grid = job.grid
-    tuples = list(combinations(range(1, grid.width), 2 if grid.depth == 4 else 1))
+    tuples = list(combinations(range(1, grid.width), max(grid.depth - 2, 1)))
     numbers = sum(
         grid.offsets[at][[each[at] for each in tuples]] for at in range(-len(tuples[0]), 0)
     )
-    cells = np.s_[numbers, ..., :: 1 if grid.depth == 4 else -2]
+    cells = np.s_[numbers, ..., :: 1 if grid.depth >= 4 else -2]
     expected = NumpyHistograms(data, sums).sweep(job, Stop())
     assert_array_equal(sweeper.sweep(job, Stop())[cells], expected[cells], strict=True)
 
@@ -79,6 +91,40 @@ def test_a_loss_whose_rows_are_on_the_device_by_class(gpu, kind, min_leaf):
     check_sweep(CudaHistograms(CudaShares(sums, 1), data, sums), data, job, sums)
 
 
+@pytest.mark.parametrize("nested", [*product([True, False], repeat=4)], ids=str)
+def test_running_sums_along_each_kind_of_axis_in_each_place(gpu, nested):
+    data, job = table_of(600, (3, 2, 4, 3), nested, 5)
+    patterns = np.random.default_rng(0).permutation(job.patterns)
+    check_sweep(sweeper_of(data), data, job._replace(patterns=patterns))
+
+
+@pytest.mark.parametrize("length", [1, 6, 14, 32, MAX_AXIS])
+@pytest.mark.parametrize("depth", [4, 5])
+@pytest.mark.parametrize("min_leaf", [1, 9])
+def test_a_last_axis_of_any_length_in_slices(gpu, monkeypatch, length, depth, min_leaf):
+    monkeypatch.setattr(histogram_plan, "_SLICE_ROWS", 200)
+    data, job = table_of(1500, (2, 2, 5, length), (True, False, True, length != 14), depth)
+    grid = replace(job.grid, min_leaf=min_leaf, sized=True)
+    patterns = np.array([[1, 2, 3, 4], [1, 1, 4, 4], [0, 2, 4, 4]], np.int32)
+    patterns[:, 0] *= depth == 5
+    check_sweep(sweeper_of(data), data, job._replace(grid=grid, patterns=patterns))
+
+
+@pytest.mark.parametrize("min_leaf", [1, 5])
+def test_sums_near_the_limit_in_more_channels_than_a_block_keeps(min_leaf):
+    rng = np.random.default_rng(0)
+    objective = twins("policy", rng, np.arange(300) % 2).objective
+    axes = (2, 3, 2, 9), (True, True, False, True)
+    data, job = table_of(300, *axes, 5, lambda X, _: packed(X, objective))
+    rows = np.bincount(data.slots, minlength=64 * data.n_words)[:, None]
+    statistics = rows * rng.choice([-(2.0**43), -1, 1, 2.0**43], (len(rows), ROWS + 12))
+    statistics[:, ROWS : ROWS + 1] = rows
+    sums = Sums(data, statistics, ROWS + 1, Leaf(LEAST_SUM), 1.0)
+    job = job._replace(grid=replace(job.grid, min_leaf=min_leaf), patterns=job.patterns[::5])
+    with emulated(capability=75):
+        check_sweep(CudaHistograms(CudaSums(data, sums, 1), data, sums), data, job, sums)
+
+
 def test_the_longest_axes_on_the_smallest_card():
     data, job = cuts_of(2000, 4, MAX_AXIS, 3)
     with emulated(capability=75) as driver:
@@ -88,13 +134,13 @@ def test_the_longest_axes_on_the_smallest_card():
     assert grids["histogram_count_4"][1] > 1
 
 
-def test_rows_are_binned_once_and_a_part_takes_three_launches(gpu):
+def test_rows_are_binned_once_and_a_part_takes_two_launches(gpu):
     sweeper = sweeper_of()
     before = gpu.used_bytes
     check_sweep(sweeper)
     gpu.launches.clear()
     check_sweep(sweeper)
-    assert gpu.launches == {"histogram_count_4": 1, "histogram_run_4": 1, "histogram_signed": 1}
+    assert gpu.launches == {"histogram_count_4": 1, "histogram_signed": 1}
     one_grid = gpu.used_bytes - before
     for literal in (2, 3, 12, 13):
         check_sweep(sweeper, job=JOB._replace(grid=replace(JOB.grid, itemset=(literal,))))
@@ -129,6 +175,15 @@ def test_batches_shrink_to_the_memory_that_is_left(gpu):
         check_sweep(sweeper)
 
 
+def test_slices_give_way_to_the_memory_that_is_left(gpu, monkeypatch):
+    monkeypatch.setattr(histogram_plan, "_SLICE_ROWS", 30)
+    form = Form(CudaBackend(DATA, 1).residents[0], DATA, None, JOB.grid)
+    assert form.batches(JOB.patterns, 1 << 30).slices > 3
+    budget = 3 * form.least_bytes - 2 * form.answer_bytes
+    tight = form.batches(JOB.patterns, budget)
+    assert (tight.slices, tight.nbytes) == (3, budget)
+
+
 def test_no_rates_without_room(gpu):
     assert sweeper_of().rates(JOB.grid)
     assert sweeper_of(batch_bytes=4000).rates(JOB.grid) is None
@@ -144,7 +199,7 @@ def test_a_stop_is_seen_between_launches(gpu):
     gpu.on_launch = lambda kernel, _: kernel == "histogram_signed" and stop.set()
     with pytest.raises(Cancelled):
         sweeper.sweep(JOB, stop)
-    assert gpu.launches.total() == 3
+    assert gpu.launches.total() == 2
 
 
 def test_a_fault_is_a_backend_error(gpu):
