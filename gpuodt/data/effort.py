@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuodt.data.tallies import Tallies
 
 BUDGET = 1e7  # at depth 4, per square root of the rows
@@ -17,6 +19,7 @@ _LEAST_BUDGET = 1e9  # of an objective in Python, and of depths 1 and 2
 # By depth. A deeper search of ranked rows may return another of the optimal trees on another back
 # end, so "auto" does not start one.
 EVERY_THRESHOLD_BUDGETS = {1: 2.5e10, 2: 2.5e10, 3: 1e10}
+_FEW_CLASSES = 7  # past these, the work of ranked rows grows with them
 _MOST_BYTES = 1 << 30
 _CELL_BYTES = 12  # that the search of ranked rows asks of `memory_limit`
 _TABLE_BYTES = 2048  # for each test: the tables of subtrees at depth 3, with their copies
@@ -96,19 +99,44 @@ def affords_bitsets(
 
 
 def affords_ranks(
-    cuts: list[int], tallies: Tallies, depth: int, memory_limit: int | None, times: int = 1
+    cuts: list[int],
+    tallies: Tallies,
+    depth: int,
+    memory_limit: int | None,
+    times: int = 1,
+    min_leaf: int = 1,
+    scores_shares: bool = False,
 ) -> bool:
-    """Whether "auto" can take every threshold of ranked rows, whose axes have so many `cuts`."""
+    """Whether "auto" can take every threshold of ranked rows, whose axes have so many `cuts`.
+
+    `scores_shares` says that a leaf's cost depends on the share of each class.
+    """
     n_rows, n_outputs = tallies.n_rows, tallies.n_outputs
     # Each level above the last probes some cuts of every axis, and the last walks every cell.
-    probes = sum(min(count, math.sqrt(n_rows) / 2) for count in cuts)
+    each_axis = math.sqrt(n_rows) / 2
     if tallies.labels is None:
         walk = 2.0 + n_outputs  # real costs rule fewer cuts out, besides being slower to add
     else:
+        # A probe rules out as many cuts as it has errors above the best. With many classes all
+        # trees get most rows wrong, and differ by few.
+        if n_outputs > _FEW_CLASSES:
+            each_axis *= max(_rival_classes(tallies) / _FEW_CLASSES, 1)
         walk = 0.25 if tallies.repeats else 0.25 + n_outputs / 8
+        # Counted errors cost the same for any number of classes. Other walks visit each class.
+        if tallies.repeats and scores_shares:
+            walk *= max(n_outputs - 1, 1)
+        elif tallies.repeats and min_leaf > 1:
+            walk *= max(n_outputs / _FEW_CLASSES, 1)
+    probes = sum(min(count, each_axis) for count in cuts)
     cells = n_rows * len(cuts)
     work = times * cells * walk * probes ** (depth - 1)
     return _affords(work, cells * _CELL_BYTES, depth, memory_limit)
+
+
+def _rival_classes(tallies: Tallies) -> float:
+    """The largest class, and the rest in units of the second: the number of classes, if equal."""
+    rest = np.sort(tallies.votes(np.arange(tallies.n_rows)))[:-1]
+    return 1 + float(rest.sum() / rest.max(initial=1))
 
 
 def _affords(work: float, n_bytes: int, depth: int, memory_limit: int | None) -> bool:

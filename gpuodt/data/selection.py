@@ -62,6 +62,7 @@ class CandidateOptions:
     needs_bitsets: str | None = None
     needs_ranks: bool = False  # a saved search was made over them
     searches: int = 1  # the fit's work, in searches that count errors
+    scores_shares: bool = False  # a leaf's cost depends on the share of each class
     extra_depth: int = 0  # the part of `max_depth` that is not searched, and only thins out cuts
     restriction: Restriction | None = None  # if given, the bitsets are `pack_groups`'
     memory_limit: int | None = None  # of the search, in bytes
@@ -219,7 +220,8 @@ def _affords_every_threshold(
     if wanted.needs_ranks:
         # The tests of categories are chosen as if for bitsets, and so within their limit.
         fits = sum(map(_most_subsets, (f for f in features if not f.ordered))) <= MAX_TESTS // 2
-        return fits and affords_ranks(cuts, tallies, depth, wanted.memory_limit, wanted.searches)
+        work = wanted.searches, wanted.min_leaf, wanted.scores_shares
+        return fits and affords_ranks(cuts, tallies, depth, wanted.memory_limit, *work)
     return sum(cuts) <= MAX_TESTS and affords_bitsets(
         sum(cuts), tallies, depth, wanted.min_leaf, wanted.memory_limit, wanted.searches
     )

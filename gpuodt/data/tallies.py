@@ -93,19 +93,20 @@ class Tallies:
     def leaf(self, rows: NDArray[np.intp]) -> Leaf:
         """The weight of the errors, or the squared error less the rows' own squares."""
         if self.labels is not None:
-            votes = self._votes(rows[:_CHUNK_ROWS])
-            for at in range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS):
-                votes += self._votes(rows[at : at + _CHUNK_ROWS])
+            votes = self.votes(rows)
             errors = float(votes.sum() - votes.max())
             return Leaf(errors, not errors)
         sums = self.table.take(rows, axis=0).sum(axis=0).astype(np.float64)
         squares = float(np.square(sums[: self.n_outputs]).sum())
         return Leaf(-squares / sums[self.n_outputs], not self.extent(rows)[1].any())
 
-    def _votes(self, rows: NDArray[np.intp]) -> NDArray[Any]:
+    def votes(self, rows: NDArray[np.intp]) -> NDArray[Any]:
+        """The weight of each class."""
         assert self.labels is not None
-        weights = None if self.weights is None else self.weights.take(rows)
-        return np.bincount(self.labels.take(rows), weights, self.n_outputs)
+        some, rest = rows[:_CHUNK_ROWS], range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS)
+        weights = None if self.weights is None else self.weights.take(some)
+        first = np.bincount(self.labels.take(some), weights, self.n_outputs)
+        return sum((self.votes(rows[at : at + _CHUNK_ROWS]) for at in rest), first)
 
     def loss(self, rows: NDArray[np.intp]) -> float:
         """The weight of a leaf's errors, or its squared error."""

@@ -22,6 +22,7 @@ from gpuodt.data.ranks import Ranks
 from gpuodt.data.selection import CandidateOptions
 from gpuodt.data.table import open_table
 from gpuodt.data.tallies import Tallies, Weighing
+from gpuodt.estimators.fitting.parameters import read_settings
 from tests import FIXTURES
 from tests.support.clock import FakeClock
 
@@ -76,6 +77,12 @@ def test_every_back_end_gets_the_same_tree(backend):
         (3810, 7, 2, 3),
         (2310, 18, 7, 3),
         (5473, 10, 5, 3),
+        (360, 90, 2, 3),
+        (360, 30, 15, 3),
+        (270, 90, 15, 2),
+        (2000, 8, 40, 3),
+        (300, 60, 40, 2),
+        (10_000, 30, 100, 2),
         (20_000, 20, 2, 2),
         (300_000, 20, 2, 2),
         (1_000_000, 50, 2, 1),
@@ -88,6 +95,25 @@ def test_the_depths_that_a_size_affords(n_rows, n_columns, n_classes, deepest):
     tallies, cuts = Tallies(guide, Weighing.of(None), n_rows, 1), [n_rows - 1] * n_columns
     afforded = [depth for depth in (1, 2, 3) if affords_ranks(cuts, tallies, depth, None)]
     assert afforded == list(range(1, deepest + 1))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "n_columns", "parameters", "expected"),
+    [
+        ([24] * 15, 90, {}, False),
+        ([174, 173] + [1] * 13, 90, {}, True),
+        ([150] + [15] * 14, 90, {}, False),
+        ([24] * 15, 60, {}, True),
+        ([24] * 15, 60, {"min_samples_leaf": 5}, False),
+        ([180] * 2, 30, {"objective": "brier"}, True),
+        ([60] * 6, 30, {"objective": "brier"}, False),
+    ],
+    ids=str,
+)
+def test_many_common_classes_keep_chosen_cuts(sizes, n_columns, parameters, expected):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    X, model = np.random.default_rng(0).normal(size=(len(y), n_columns)), tree(3, **parameters)
+    assert model._train(X, y, None, read_settings(model)).prepared.has_every_test == expected
 
 
 @pytest.mark.parametrize(

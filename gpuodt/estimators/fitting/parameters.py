@@ -103,6 +103,7 @@ class Settings(NamedTuple):
             needs_bitsets=stored or self.needs_bitsets,
             needs_ranks=saved == "thresholds",
             searches=searches,
+            scores_shares=any(feature in _WALKS for feature in self.features),
             restriction=self.restriction,
             memory_limit=options.memory_limit,
             resumable=options.checkpoint is not None,
