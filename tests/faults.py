@@ -159,6 +159,14 @@ FAULTS = {
     },
     ("search/frames/binary/histogram_batch.py", "search/test_histograms.py"): {
         "an earlier top is skipped at the floor": ("tests[: rank + 1]", "tests[:0]"),
+        "boxes ignore the minimum leaf size": ("grid.min_leaf == 1", "grid.min_leaf > 0"),
+        "a resumed sweep trusts its skips": ("int(is_due.argmax())", "tuples.n_done"),
+        "a box that ties is dropped": ("best.upper + request.ties", "best.upper"),
+    },
+    ("search/frames/binary/boxes.py", "search/test_histograms.py"): {
+        "a box is bounded from outside": ("(column[::-1], column)", "(column, column[::-1])"),
+        "a half-swept cell is a bound": ("[:, ~is_swept]] = True", "[:1, ~is_swept]] = True"),
+        "a limit on leaves takes the best sides": ("if not limits_leaves", "if True"),
     },
     ("data/nesting.py", "data/test_nesting.py"): {
         "the sample alone nests tests": ("if self._are_apart(literal, others[at])", "if True"),

@@ -39,6 +39,7 @@ class Grid:
     min_leaf: int
     sized: bool  # as in `Sweep`
     atoms: tuple[tuple[int, ...], ...] = ()  # [axes], as in `nesting.Axis`, if any axis has them
+    levels: tuple[int, ...] = ()  # [axes], from 0 for the coarsest, if any axis is finer
 
     @property
     def width(self) -> int:
@@ -70,15 +71,21 @@ class Grid:
 
     @cached_property
     def patterns(self) -> NDArray[np.int32]:
-        """[patterns, SLOTS]: all of them, each in rising order, by falling last axis.
+        """[patterns, SLOTS]: all of them, each in rising order, by `stage` and falling last axis.
 
-        So the trees with a test of the last axis on top are complete first. Patterns that
-        `dense_axes` gives the same axes follow each other.
+        So the trees with a test of the last axis on top are complete first. Within a stage, the
+        patterns that `dense_axes` gives the same axes follow each other.
         """
         pad, axes = (0,) * (SLOTS + 1 - self.depth), range(len(self.is_nested))
         every = [pad + each for each in combinations_with_replacement(axes, self.depth - 1)][1:]
         every.sort(key=lambda each: [-axis for axis in reversed(dense_axes(each, self.depth))])
+        if self.levels:
+            every.sort(key=self.stage)
         return np.array(every, np.int32).reshape(-1, SLOTS)
+
+    def stage(self, pattern: Any) -> list[int]:
+        """The levels of the coarsest cells that a pattern offers a test to, the finer first."""
+        return sorted((self.levels[axis] for axis in pattern[1 - self.depth :]), reverse=True)[1:]
 
     def n_tuples(self, patterns: NDArray[np.int32]) -> NDArray[np.float64]:
         """How many tuples each pattern stands for."""

@@ -1,6 +1,8 @@
 """Searches whose blocks go to the histogram sweep return the optimum, and the bitsets' own tree."""
 
+from contextlib import closing
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,13 +12,15 @@ from numpy.testing import assert_array_equal
 from gpuodt import OptimalTreeClassifier
 from gpuodt.backends.cpu import CpuBackend
 from gpuodt.search import Problem, SearchOptions, solve
-from gpuodt.search.frames.binary import histogram_batch, histograms
+from gpuodt.search.budget import Budget
+from gpuodt.search.frames.binary import boxes, histogram_batch, histograms
 from gpuodt.search.frames.binary.tuples import Tuples
+from gpuodt.search.solver import open_driver
 from tests.support import naive
 from tests.support.cluster import local_cluster, send_everything
 from tests.support.histograms import grouped_table
 from tests.support.objectives import IN_KERNELS, packed, twins
-from tests.support.problems import bitsets, check_optimal
+from tests.support.problems import bitsets, check_optimal, optimum
 
 
 @pytest.fixture
@@ -184,3 +188,152 @@ def test_each_column_of_categories_is_one_axis(depth, always, monkeypatch):
     assert sorted(map(len, always[0].atoms)) == [0, 0, 5, 5]
     monkeypatch.setattr(histograms, "_LEAST_SECONDS", np.inf)
     assert model.fit(X, y).export_text() == found
+
+
+@pytest.fixture
+def skipped(always, monkeypatch):
+    """Axes have up to six tests. Lists a root's parts: 0, or for the last the patterns left."""
+    monkeypatch.setattr(histograms, "_TABLE_SUMS", 0)
+    monkeypatch.setattr(histograms, "_LEAST_AXIS", 6)
+    counts, read = [], histogram_batch.HistogramBatch._read
+
+    def note(batch, job, *rest):
+        answers = read(batch, job, *rest)
+        is_final = any(each.is_final for each in answers)
+        if not job.grid.itemset:
+            counts.append(int((~batch._tuples.is_swept).sum()) if is_final else 0)
+        return answers
+
+    monkeypatch.setattr(histogram_batch.HistogramBatch, "_read", note)
+    return counts
+
+
+def fine_table(seed, cuts=(29, 22, 2), n_rows=300):
+    """Cuts of a few columns, in any order and either way round, and labels that take depth."""
+    rng = np.random.default_rng(seed)
+    values = rng.random((n_rows, len(cuts)))
+    tests = [values[:, [at]] <= np.linspace(0, 1, n + 2)[1:-1] for at, n in enumerate(cuts)]
+    X = (np.hstack(tests) ^ (rng.random(sum(cuts)) < 0.3))[:, rng.permutation(sum(cuts))]
+    y = (values @ rng.uniform(1.5, 4.5, len(cuts))).astype(int) % rng.choice([2, 2, 3])
+    return rng, X, y ^ (rng.random(n_rows) < rng.choice([0, 0.03]))
+
+
+@pytest.mark.parametrize("n_pieces", range(1, 10))
+def test_levels_hold_each_cut_once_in_axes_of_even_length(n_pieces):
+    for size in range(n_pieces, 70):
+        pieces = boxes.coarse_to_fine(list(range(size)), n_pieces)
+        assert sorted(at for piece in pieces for at in piece.places) == list(range(size))
+        assert [0 < len(piece.places) <= -(-size // n_pieces) for piece in pieces] == [
+            True
+        ] * n_pieces
+    assert boxes.coarse_to_fine(list(range(1, 16)), 4)[0] == (0, [4, 8, 12])
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+def test_pruning_along_the_columns_keeps_the_tree(backend, depth, skipped, monkeypatch):
+    for seed in range(24 if backend == "cpu" else 3):
+        rng, X, y = fine_table(seed, (29, 22, 2) if seed > 2 else (29, 3))
+        leaves = int(rng.integers(depth + 1, 2**depth)) if seed % 3 == 1 else None
+        data, problem = bitsets(X, y), Problem(depth, 1, [0, 0.1, 2, 0][seed % 4], leaves)
+        found = solve(data, problem, SearchOptions(backend=backend))
+        assert_same(found, by_bitsets(monkeypatch, data, problem))
+        if seed < 3:
+            check_optimal(X, y, problem, found)
+    assert any(skipped)
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+@pytest.mark.parametrize("kind", IN_KERNELS)
+def test_pruning_sums(kind, depth, skipped, monkeypatch):
+    for seed in range(5):
+        rng, X, y = fine_table(seed, (35, 5), 150)
+        objective, cost = twins(kind, rng, y)[:2]
+        data, problem = packed(X, objective), Problem(depth, objective=objective)
+        found = solve(data, problem, SearchOptions(backend="cpu"))
+        assert_same(found, by_bitsets(monkeypatch, data, problem))
+    assert found.result.objective == pytest.approx(naive.least_cost(X, cost, depth, 1, 0, None))
+    assert any(skipped)
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+def test_no_box_is_bounded_above_its_cells(depth, skipped, monkeypatch):
+    """Each stage's bounds, against the table of a sweep that skips nothing."""
+    live, spread, bounds, tables = boxes.Boxes.live, boxes.Boxes._spread, [], []
+
+    def keep_all(own, table, *rest):
+        tables.append(own)
+        return live(own, table, *rest) | True
+
+    monkeypatch.setattr(boxes.Boxes, "live", keep_all)
+    monkeypatch.setattr(boxes.Boxes, "_spread", lambda b, c: (spread(b, c), bounds.append(c)))
+    monkeypatch.setattr(histogram_batch.HistogramBatch, "_may_displace", lambda *_: True)
+    for seed in range(6):
+        _, X, y = fine_table(seed)
+        bounds.clear()
+        solve(data := bitsets(X, y), Problem(depth), SearchOptions(backend="cpu"))
+        columns = naive.columns(X, data)
+        holds = [naive.cover(columns, [literal]) for literal in tables[-1]._grid.literals]
+        for say_a, say_b, a, b in np.random.default_rng(seed).integers(
+            bounds[0].shape, size=(60, 4)
+        ):
+            rows = (holds[a] == say_a) & (holds[b] == say_b)
+            least = optimum(X[rows], y[rows], Problem(2)) if rows.any() else 0
+            assert max(each[say_a, say_b, a, b] for each in bounds) <= least
+        assert bounds[-1].sum() > bounds[0].sum() > 0
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+def test_a_least_leaf_size_rules_no_box_out(depth, skipped):
+    for seed in range(3):
+        _, X, y = fine_table(seed, (24, 5), 80)
+        problem = Problem(depth, 6)
+        check_optimal(X, y, problem, solve(bitsets(X, y), problem, SearchOptions(backend="cpu")))
+    assert skipped
+    assert not any(skipped)
+
+
+def solve_block(data, depth, bound, saved=None):
+    problem, options = Problem(depth), SearchOptions(backend="cpu")
+    with closing(Budget(options)) as budget, open_driver(data, problem, options, budget) as opened:
+        driver, root = opened
+        driver.saved.blocks.update({root.key: saved} if saved else {})
+        return driver.solve_blocks([root], bound=bound)[0]
+
+
+@pytest.mark.parametrize("depth", [3, 4])
+def test_a_block_under_a_bound_proves_that_bound_or_its_optimum(depth, skipped):
+    for seed, excess in product(range(4), [-8, -1, 0, 1]):
+        data = bitsets(*fine_table(seed)[1:])
+        least = int(solve(data, Problem(depth), SearchOptions(backend="cpu")).result.objective)
+        entry = solve_block(data, depth, least + excess)
+        assert min(least, least + excess) <= entry.lower <= least <= entry.upper
+        assert excess < 1 or entry.upper == least
+    assert any(skipped)
+
+
+def test_what_a_tight_bound_skipped_is_swept_on_resuming_without_it(skipped, monkeypatch):
+    merge, tables, n_missed = Tuples.merge, [], 0
+    monkeypatch.setattr(Tuples, "merge", lambda own, *part: (merge(own, *part), tables.append(own)))
+    for seed in range(4):
+        data = bitsets(*fine_table(seed)[1:])
+        least = solve(data, Problem(4), SearchOptions(backend="cpu")).result.objective
+        n_missed += solve_block(data, 4, int(least) // 2).upper > least
+        saved = tables[-1].save()._replace(roots_done=len(tables[-1].is_swept) - 1)
+        assert solve_block(data, 4, None, saved)[:2] == (least, least)
+    assert n_missed
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.8, 0.95])
+def test_a_pruned_sweep_resumes(share, skipped, tmp_path):
+    _, X, y = fine_table(3, (47, 5))
+    data, problem = bitsets(X, y), Problem(4)
+    options = SearchOptions(backend="cpu", n_jobs=1)
+    whole, n_parts = solve(data, problem, options), len(skipped)
+    assert skipped[-1]
+    skipped.clear()
+    options = replace(options, checkpoint=tmp_path / "search")
+    limit = {"time_limit": share * n_parts - 1, "clock": skipped.__len__, "started": 0}
+    assert solve(data, problem, replace(options, **limit)).result.status == "time_limit"
+    assert_same(solve(data, problem, options), whole)
+    assert skipped[-1]
+    assert len(skipped) <= n_parts + 1

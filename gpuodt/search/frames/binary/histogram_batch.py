@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpuodt.search import plan
 from gpuodt.search.batch import Answer, Batch, BlockRequest, Listener, PartialBlock
 from gpuodt.search.cache import Cache, Entry
 from gpuodt.search.frames.binary.blocks import Reader
+from gpuodt.search.frames.binary.boxes import Boxes
 from gpuodt.search.frames.binary.histograms import Estimate, Histograms
 from gpuodt.search.frames.binary.tuples import Tuples
 from gpuodt.search.frames.protocol import Space
@@ -93,35 +95,64 @@ class HistogramBatch(_Patterns):
         grid, self._space, self._read_at = estimate.grid, space, 0.0
         tuples = Tuples(space, grid)
         super().__init__(histograms, estimate, tuples, len(grid.patterns), requests, listener)
+        self._boxes, self._stage_ends = None, list[int]()
+        if estimate.columns and grid.min_leaf == 1 and "upper" not in space.bounds_off:
+            self._boxes = Boxes(space, grid, estimate.columns)
+            stages = enumerate(pairwise(map(grid.stage, grid.patterns.tolist())), 1)
+            self._stage_ends = [end for end, (stage, following) in stages if stage != following]
 
     def save(self) -> PartialBlock:
         return self._tuples.save()
 
     def restore(self, partial: PartialBlock) -> None:
-        self._tuples.restore(partial)
-        self.roots_sent = self.roots_done = self._tuples.n_done
+        """What was skipped may be needed under this request's bounds."""
+        tuples = self._tuples
+        tuples.restore(partial)
+        if tuples.n_done:
+            is_due = ~tuples.is_swept & self._live(self._best()[1])
+            is_due[-1] = True  # the last part brings the answer
+            self.roots_sent = self.roots_done = tuples.n_done = first = int(is_due.argmax())
+            self._keep(np.append(tuples.is_swept[:first], is_due[first:]))
 
     def _read(self, job: HistogramSweep, result: Any, cache: Cache) -> list[Answer]:
-        request, done = self._request, self._before[job.last]
-        self._tuples.merge(result, job.last)
+        request, tuples = self._request, self._tuples
+        tuples.merge(result, job.last, self._is_needed)
+        ends_stage = any(job.first < end <= job.last for end in self._stage_ends)
         apart = max(min(self._read_at, _LONGEST_PART), _READS_APART * self._shortest)
-        if self._is_needed[job.last :].any() and done < self._read_at + apart:
+        is_early = self._before[job.last] < self._read_at + apart
+        if self._is_needed[job.last :].any() and is_early and not ends_stage:
             return []
-        self._read_at = done
-        reader = Reader(self._tuples.trees(request), self._space.prices)
-        entry, _ = reader.answer(0, request, INFINITE)
-        if entry.upper <= request.lower:
-            self._keep(self._is_needed & self._may_displace(entry))
-            # A saved part would pass the skipped patterns off as swept.
-            self._read_at, self.is_resumable = self._before[job.last], False
+        reader, entry = self._best()
+        if self._is_needed[job.last :].any() and (ends_stage or entry.upper <= request.lower):
+            self._keep(self._is_needed & (self._live(entry) | tuples.is_swept))
+        self._read_at = self._before[job.last]
         if self._is_needed[job.last :].any():
             so_far = Entry(request.lower, entry.upper, entry.plan)
             return [] if request.relaxed else [Answer(request, so_far, False)]
-        if self._is_needed.all():
+        if tuples.is_swept.all():
             _keep_other_sizes(self._space, reader, request, cache)
+        elif entry.upper >= request.bound:
+            entry = Entry(
+                min(max(request.lower, request.bound), entry.upper), entry.upper, entry.plan
+            )
         elif not request.ties:
             entry = entry._replace(choice=None)
         return [Answer(request, _legal(self._space, request, entry), True)]
+
+    def _best(self) -> tuple[Reader, Entry]:
+        reader = Reader(self._tuples.trees(self._request), self._space.prices)
+        return reader, reader.answer(0, self._request, INFINITE)[0]
+
+    def _live(self, best: Entry) -> Any:
+        """The patterns that may give a tree that is of use, and better or preferred."""
+        request, tuples = self._request, self._tuples
+        if best.upper <= request.lower:
+            return self._may_displace(best)
+        if not self._boxes:
+            return np.ones_like(tuples.is_swept)
+        assert tuples.table is not None
+        most = min(best.upper + request.ties, request.bound) - 1
+        return self._boxes.live(tuples.table, tuples.is_swept, most, request.node.leaves > 0)
 
     def _may_displace(self, optimal: Entry) -> Any:
         """The patterns of the trees that the tie rule prefers: shallower, or of an earlier top."""
@@ -156,7 +187,7 @@ class AxisBatch(_Patterns):
 
     def _read(self, job: HistogramSweep, result: Any, cache: Cache) -> list[Answer]:
         request = self._request
-        self._tuples.merge(result, job.last)
+        self._tuples.merge(result, job.last, self._is_needed)
         self._saved[request.node.key] = self._tuples.save()
         nothing = Entry(request.lower, INFINITE, plan.LEAF)
         return [Answer(request, nothing, True)] * (job.last == self.n_roots)

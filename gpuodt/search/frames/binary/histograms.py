@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, pairwise
-from math import comb, prod
+from itertools import accumulate, pairwise, starmap
+from math import ceil, comb, prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from gpuodt.data.nesting import Axis, find_axes
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.sums import Sums
 from gpuodt.search.batch import TABLE_COPIES
+from gpuodt.search.frames.binary.boxes import coarse_to_fine, runs
 from gpuodt.search.frames.binary.tuples import Tuples, is_of_tuples
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import Node
@@ -26,6 +27,7 @@ from gpuodt.search.snapshot import Snapshot
 _LEAST_SECONDS = 0.05  # of a bitset sweep, for the axes to be worth finding
 _LEAST_ROWS = 256
 _TABLE_SUMS = 1 << 20  # in the histogram of a pattern, which should stay in a core's cache
+_LEAST_AXIS = 7  # tests: no shorter axis is cut for that
 _MOST_PATTERNS = 1 << 16
 
 
@@ -33,6 +35,7 @@ _MOST_PATTERNS = 1 << 16
 class Estimate:
     grid: Grid
     rates: Rates
+    columns: list[list[int]]  # as `Boxes` takes them
 
     @property
     def seconds(self) -> float:
@@ -83,7 +86,8 @@ class Histograms:
             return None
         min_leaf = 1 if relaxed else self._space.min_leaf
         grids = (self._grid(node, axes, min_leaf) for axes in self._layouts)
-        found = min(filter(None, map(self._estimate, grids)), key=lambda e: e.seconds, default=None)
+        estimates = filter(None, starmap(self._estimate, grids))
+        found = min(estimates, key=lambda each: each.seconds, default=None)
         return found if found and (is_saved or found.seconds < bitset_seconds) else None
 
     def resume(self, saved: Snapshot) -> None:
@@ -100,7 +104,7 @@ class Histograms:
         data = self._space.data
         return [find_axes(data, most) for most in (MAX_AXIS, 0)[data.categories is None :]]
 
-    def _estimate(self, grid: Grid) -> Estimate | None:
+    def _estimate(self, grid: Grid, columns: list[list[int]]) -> Estimate | None:
         assert self.sweeper
         if comb(len(grid.is_nested) + grid.depth - 2, grid.depth - 1) > _MOST_PATTERNS:
             return None
@@ -108,23 +112,28 @@ class Histograms:
             return None
         table = prod(grid.shape) * self._space.whole.itemsize
         fits = rates.nbytes + (TABLE_COPIES + self.sweeper.streams) * table <= self._room
-        return Estimate(grid, rates) if fits else None
+        return Estimate(grid, rates, columns) if fits else None
 
-    def _grid(self, node: Node, whole: list[Axis], min_leaf: int) -> Grid:
-        """The axis of the first-ranked test comes last, and so is swept first."""
+    def _grid(self, node: Node, whole: list[Axis], min_leaf: int) -> tuple[Grid, list[list[int]]]:
+        """The coarse axis of the first-ranked test comes last, and so is swept first."""
         cover, loss = node.cover, self._space.loss
         ranks = {test: rank for rank, test in enumerate(cover.tests.tolist())}
         channels = loss.channels - loss.first_input if isinstance(loss, Sums) else loss.channels - 1
         n_cells = _TABLE_SUMS / (len(ranks) * max(channels, 1))
-        most = min(max(round(n_cells ** (1 / max(node.depth - 2, 1))), 7), MAX_AXIS)
-        axes = []
+        most = min(max(round(n_cells ** (1 / max(node.depth - 2, 1))), _LEAST_AXIS), MAX_AXIS)
+        pieces, columns = [], []
         for axis in whole:
             own = [at for at, literal in enumerate(axis.literals) if literal >> 1 in ranks]
-            pieces = -(-len(own) // most)
-            ends = [len(own) * piece // pieces for piece in range(1, pieces + 1)]
-            axes += [axis.part(own[x:y]) for x, y in pairwise([0, *ends])]
-        axes.sort(key=lambda axis: -min(ranks[literal >> 1] for literal in axis.literals))
-        return Grid(
+            has_levels = axis.is_nested and len(own) > most and node.depth in (3, 4)
+            columns += [axis.part(own).literals] * has_levels
+            for level, places in (coarse_to_fine if has_levels else runs)(
+                own, ceil(len(own) / most)
+            ):
+                piece = axis.part(places)
+                pieces.append((level, min(ranks[each >> 1] for each in piece.literals), piece))
+        pieces.sort(reverse=True)
+        axes = [piece for *_, piece in pieces]
+        grid = Grid(
             cover.itemset,
             cover.rows,
             (1, *(literal for axis in axes for literal in axis.literals)),
@@ -134,4 +143,6 @@ class Histograms:
             min_leaf,
             bool(node.leaves or self._space.prices.split),
             ((), *(axis.atoms for axis in axes)) if any(axis.atoms for axis in axes) else (),
+            (0, *(level for level, *_ in pieces)) if columns else (),
         )
+        return grid, columns

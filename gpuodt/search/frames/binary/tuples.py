@@ -24,15 +24,18 @@ class Tuples:
 
     def __init__(self, space: Space, grid: Grid) -> None:
         self.grid, self._space, self.n_done = grid, space, 0
-        self._table: NDArray[Any] | None = None
+        self.table: NDArray[Any] | None = None
+        self.is_swept = np.zeros(len(grid.patterns), np.bool_)
         self.nbytes = int(np.prod(grid.shape)) * space.whole.itemsize
         literals = np.array(grid.literals)
         self._positions = np.zeros(space.data.n_tests + 1, np.intp)  # by test
         self._positions[literals >> 1] = np.arange(grid.width)
         self._holds = np.array([1 - literals % 2, literals % 2])  # [answer, position]
 
-    def merge(self, answer: NDArray[Any], n_done: int) -> None:
-        self._table = answer if self._table is None else np.minimum(self._table, answer, out=answer)
+    def merge(self, answer: NDArray[Any], n_done: int, is_needed: NDArray[np.bool_]) -> None:
+        """The answer is for the next patterns up to `n_done`, or at least for the needed ones."""
+        self.table = answer if self.table is None else np.minimum(self.table, answer, out=answer)
+        self.is_swept[self.n_done : n_done] |= is_needed[self.n_done : n_done]
         self.n_done = n_done
 
     def axes_of(self, tests: Any) -> NDArray[np.intp]:
@@ -52,13 +55,16 @@ class Tuples:
         return bool(is_swept) and (self.grid.sized or not node.leaves)
 
     def save(self) -> PartialBlock:
-        assert self._table is not None
-        return PartialBlock(self.n_done, (self._table, self._layout()))
+        assert self.table is not None
+        return PartialBlock(self.n_done, (self.table, np.append(self._layout(), self.is_swept)))
 
     def restore(self, partial: PartialBlock) -> None:
-        table, layout = partial.arrays
+        table, (layout, marks) = (
+            partial.arrays[0],
+            np.split(partial.arrays[1], [-len(self.is_swept)]),
+        )
         if table.shape == self.grid.shape and np.array_equal(layout, self._layout()):
-            self._table, self.n_done = table, partial.roots_done
+            self.table, self.n_done, self.is_swept = table, partial.roots_done, marks > 0
 
     def trees(self, request: BlockRequest) -> Trees:
         """For the grid's own cover, or for a child of it."""
@@ -92,7 +98,7 @@ class Tuples:
 
     def _subtrees(self, job: Blocks, above: tuple[int, ...]) -> Subtrees:
         """The table of a bitset sweep, for the cover that one more literal or none leaves."""
-        assert self._table is not None
+        assert self.table is not None
         grid, (literal,) = self.grid, above or (1,)
         _, n_halves, n_sizes, _ = grid.shape
         z, b = self._positions[literal >> 1], self._positions[job.tests]
@@ -103,7 +109,7 @@ class Tuples:
         numbers = sum(grid.offsets[slot, x] for slot, x in zip(slots, (z, a, b), strict=True))
         first = numbers * (4 * n_sizes * n_halves) + self._holds[literal & 1, z] * steps[slots[0]]
         by_a, by_b = self._holds[:, a] * steps[slots[1]], self._holds[:, b] * steps[slots[2]]
-        cells, flat = (first + by_a)[:, None] + by_b, self._table.ravel()
+        cells, flat = (first + by_a)[:, None] + by_b, self.table.ravel()
         kept = range(4) if job.sized else [n_sizes - 1]
         errors = np.array([flat[4 * size :].take(cells) for size in kept])
 
@@ -120,7 +126,7 @@ class Tuples:
         return Subtrees(errors[None, ..., : job.shape[-1]], top[None])
 
     def _layout(self) -> NDArray[np.int32]:
-        return np.array([*self.grid.literals, *self.grid.starts], np.int32)
+        return np.array([*self.grid.literals, *self.grid.starts, *self.grid.levels], np.int32)
 
 
 def is_of_tuples(partial: PartialBlock) -> bool:
