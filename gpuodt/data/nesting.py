@@ -48,10 +48,9 @@ def find_axes(data: Bitsets, most: int = 0) -> list[Axis]:
         for column in np.unique(columns[columns >= 0]):
             found += _by_atoms(rows, tests[columns == column].tolist(), most)
         tests = tests[columns < 0]
-    chains = _join(rows, _chains(rows, tests))
-    axes = [Axis(chain, True) for chain in chains if len(chain) > 2]
-    rest = [literal for chain in chains if len(chain) <= 2 for literal in chain]
-    return found + axes + _levels(rows, sorted(rest))
+    # A rare side lies within other columns' by chance, and neighbours then tell more than sizes.
+    starts = [runs, []] if (runs := _runs(rows, tests.tolist())) else [[]]
+    return found + min((_complete(rows, tests, chains) for chains in starts), key=len)
 
 
 class _Rows:
@@ -73,6 +72,10 @@ class _Rows:
         (apart,) = (~(self.samples[others] & self.samples[literal]).any(axis=1)).nonzero()
         largest = apart[np.argsort(-self.sizes[others[apart]], kind="stable")][:_MOST_TRIES]
         return next((at for at in largest.tolist() if self._are_apart(literal, others[at])), None)
+
+    def lies_within(self, inner: int, outer: int) -> bool:
+        is_likely = not (self.samples[inner] & self.samples[outer ^ 1]).any()
+        return is_likely and self._are_apart(inner, outer ^ 1)
 
     def _are_apart(self, one: int, other: int) -> bool:
         return not (self.of(one) & self.of(other)).any()
@@ -98,6 +101,29 @@ def _by_atoms(rows: _Rows, tests: list[int], most: int) -> list[Axis]:
         axes.append(Axis(literals, False, tuple(sorted(atoms))))
         tests = tests[len(literals) :]
     return axes
+
+
+def _complete(rows: _Rows, tests: NDArray[np.intp], given: list[list[int]]) -> list[Axis]:
+    """Some chains, and the axes of the tests that they leave."""
+    left = np.setdiff1d(tests, [literal >> 1 for chain in given for literal in chain])
+    chains = given + _join(rows, _chains(rows, left))
+    axes = [Axis(chain, True) for chain in chains if len(chain) > 2]
+    rest = [literal for chain in chains if len(chain) <= 2 for literal in chain]
+    return axes + _levels(rows, sorted(rest))
+
+
+def _runs(rows: _Rows, tests: list[int]) -> list[list[int]]:
+    """Chains of three or more neighbours, whose "yes" sides all grow or all shrink."""
+    runs: list[list[int]] = []
+    for test in tests:
+        run = runs[-1] if runs else []
+        for last in [*run, *(each ^ 1 for each in run)] if len(run) == 1 else run[-1:]:
+            if rows.lies_within(last, literal := 2 * test + last % 2):
+                run[-1:] = last, literal
+                break
+        else:
+            runs.append([2 * test + 1])
+    return [run for run in runs if len(run) > 2]
 
 
 def _chains(rows: _Rows, tests: NDArray[np.intp]) -> list[list[int]]:

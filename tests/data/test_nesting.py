@@ -39,3 +39,13 @@ def test_shuffled_and_negated_cuts_and_levels_find_their_columns():
         set(owners[order][data.sources(np.array(axis.literals) >> 1)]) for axis in find_axes(data)
     ]
     assert sorted(map(sorted, found)) == [[owner] for owner in range(10)]
+
+
+def test_cuts_that_part_off_a_few_rows_stay_with_their_neighbours():
+    values = np.random.default_rng(0).normal(size=(20_000, 8))
+    shares = [1e-4, 3e-4, 0.01, 0.2, 0.4, 0.6, 0.8, 0.99, 0.9997, 0.9999]
+    X = values[:, :, None] <= np.quantile(values, shares, axis=0).T
+    X[:, ::2] ^= True
+    data = bitsets(X.reshape(len(X), -1), values[:, 0] > 0)
+    found = [data.sources(np.array(axis.literals) >> 1) // 10 for axis in find_axes(data)]
+    assert [each.tolist() for each in found] == [[column] * 10 for column in range(8)]
