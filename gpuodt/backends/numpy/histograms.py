@@ -28,16 +28,15 @@ class NumpyHistograms:
         self._channels = sums.channels - ROWS if sums else data.n_classes
         self._rows: _Rows | None = None
 
-    def rates(self, grid: Grid) -> Rates | None:
-        if grid.atoms:
-            return None
+    def rates(self, grid: Grid) -> Rates:
         stored, n_axes = min(grid.n_rows, self._data.n_stored), len(grid.is_nested)
         counts = stored * n_axes * (self._channels if self._sums else 1)
         # Patterns share no pass, and each bin of the first axes takes several calls.
         steps = (grid.width / n_axes) ** max(grid.depth - 3, 0) * n_axes
         each_pass = (8e-9 * counts + 6e-5 * steps) * len(grid.patterns) / grid.n_passes
         each_tuple = 2e-8 * grid.width * self._channels * 2 ** (grid.depth - 1)
-        cells = (2 * max(np.diff(grid.starts)) + 2) ** 2 * grid.width * self._channels
+        bins = max(*np.diff(grid.starts) + 1, *map(len, grid.atoms))
+        cells = (2 * bins) ** 2 * grid.width * self._channels
         nbytes = stored * (n_axes + 8 * self._channels + 48) + 64 * int(cells)
         return Rates(2e-9 * stored * grid.width, each_pass, each_tuple, nbytes)
 
@@ -82,11 +81,19 @@ class _Rows:
         self._holds = [np.ones((1, 1))]  # by axis: [position, bin]
         for axis, is_nested in enumerate(grid.is_nested[1:], 1):
             literals = grid.literals[grid.starts[axis] : grid.starts[axis + 1]]
-            self._bins[axis] = n = len(literals)
-            for at in reversed(range(n)):
+            n, answers = len(literals), np.zeros(len(stored), np.int64)
+            for at, literal in enumerate(literals):
                 stop.check()
-                self._bins[axis, unpack(data.cover([literals[at]]))[stored]] = at
-            self._holds.append(np.tri(n, n + 1) if is_nested else np.eye(n, n + 1))
+                answers |= unpack(data.cover([literal]))[stored].astype(np.int64) << at
+            if grid.atoms and (atoms := grid.atoms[axis]):
+                self._bins[axis] = np.searchsorted(atoms, answers)
+                self._holds.append((atoms >> np.arange(n)[:, None] & 1).astype(np.float64))
+            else:
+                # The zeros below the lowest bit that is set, if there is one.
+                self._bins[axis] = np.minimum(
+                    np.bitwise_count((~answers & answers - 1).view(np.uint64)), n
+                )
+                self._holds.append(np.tri(n, n + 1) if is_nested else np.eye(n, n + 1))
         if sums:
             self._values = np.ascontiguousarray(sums.statistics[stored, ROWS:].T)
             self._classes, self._n_classes = np.zeros(len(stored), np.int32), 1
@@ -100,17 +107,20 @@ class _Rows:
     ) -> Iterator[tuple[int, int, int, int, Reals]]:
         """Positions z < a of two axes and their answers, "yes" last, with their `_count`."""
         starts, everyone = self.grid.starts, np.arange(self._bins.shape[1])
+        new = self._holds[second] > 0  # [position, bin]: what a running sum lacks
+        if is_nested := self.grid.is_nested[second]:
+            new = np.diff(new, axis=0, prepend=False)
         for z, holds in enumerate(self._holds[first], starts[first]):
             says = holds[self._bins[first]]
             sides = {say: everyone[says == say] for say in ((0, 1) if z else (1,))}
             wholes = {say: self._count(rows, last_two) for say, rows in sides.items()}
             passing = dict.fromkeys(sides, np.zeros(1))
-            for a in range(starts[second], starts[second + 1]):
+            for a, adds in enumerate(new, starts[second]):
                 for say, rows in sides.items():
                     stop.check()
-                    added = rows[self._bins[second, rows] == a - starts[second]]
+                    added = rows[adds[self._bins[second, rows]]]
                     more = self._count(added, last_two) if a else wholes[say]
-                    passing[say] = more + passing[say] if self.grid.is_nested[second] else more
+                    passing[say] = more + passing[say] if is_nested else more
                     if a > z or not z:
                         if a:
                             yield z, a, say, 0, wholes[say] - passing[say]
