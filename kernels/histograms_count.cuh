@@ -14,11 +14,12 @@ DEVICE void add_to(i64* sum, i64 value) {
   if (const u32 high = (u32)(value >> 32) + carry) atomicAdd((u32*)sum + 1, high);
 }
 
-// From the `n` bins along an axis to its cells, or back.
+// From the bins of so many `levels` and the `last`, to the cells that run along them, or back.
 template <bool BACK, typename Sum>
-DEVICE void run_along(Sum* bins, int n, bool is_nested) {
+DEVICE void run_along(Sum* bins, int levels, int last, bool is_nested) {
+  Sum* const whole = bins + last;
   Sum total = 0;
-  in_steps<4>(n - 1, [&](auto step) {
+  in_steps<4>(levels, [&](auto step) {
     Sum own[step.N];
 #pragma unroll
     for (int k = 0; k < step.N; ++k) own[k] = bins[k];
@@ -29,7 +30,7 @@ DEVICE void run_along(Sum* bins, int n, bool is_nested) {
       if (is_nested) *bins = BACK ? own[k] : total;
     }
   });
-  *bins += BACK ? -total : total;
+  *whole += BACK ? -total : total;
 }
 
 // Call visit(row) on the rows in [low, high) of all the masks that are not null. They are sparse,
@@ -59,60 +60,87 @@ DEVICE void visit_rows(const u64* const (&masks)[3], int low, int high, int* que
   if (lane_id() < queued) visit(queue[lane_id()]);
 }
 
-// Write out a line whose third axis has its `n` cells. Along each of the first two axes it lacks
-// the sums of so many `earlier` lines, which lie `plane` or `n` apart. The same thread wrote them.
+// One of the first two axes, where a line lacks the sums of some `earlier` cells.
+struct Walked {
+  int cell, step;
+  u64 earlier;
+
+  // Call visit(how far back) with 0, and then for each of those.
+  template <typename Visit>
+  DEVICE void each(Visit visit) const {
+    u64 left = earlier;
+#pragma unroll 1
+    for (int back = 0;; back = (cell + 1 - __ffsll(left)) * step, left &= left - 1) {
+      visit(back);
+      if (!left) return;
+    }
+  }
+};
+
+// Write out a line whose third axis has its `n` cells. A thread reads only what it wrote itself.
 template <typename Sum>
 DEVICE void write_line(const Binned& binned, int first_axis, int n_axes, const Sum* bins, int n,
-                       Sum* line, i64 stride, int plane, int2 earlier) {
-  const int first = binned.starts[first_axis], pitch = n | 1;
+                       Sum* line, int stride, Walked u, Walked v) {
+  const int first = binned.firsts[first_axis], pitch = n | 1;
   for (int at = threadIdx.x; at < n_axes * n; at += blockDim.x) {
-    const int axis = first_axis + at / n, start = binned.starts[axis];
-    const bool is_nested = binned.is_nested[axis];
-    const Sum* bin = bins + (start - first) * pitch + at % n;
-    Sum *out = line + start * stride + at % n, total = 0;
+    const int axis = first_axis + at / n;
+    const bool is_nested = binned.is_nested[axis], has_atoms = binned.atoms[axis];
+    int position = binned.starts[axis];
+    const Sum* bin = bins + (binned.firsts[axis] - first) * pitch + at % n;
+    Sum *out = line + (i64)position * stride + at % n, total = 0;
     in_steps<4>(binned.tests(axis), [&](auto step) {
       Sum sums[step.N];
+      if (has_atoms) {
 #pragma unroll
-      for (int k = 0; k < step.N; ++k, bin += pitch)
-        sums[k] = total = *bin + (is_nested ? total : 0);
-#pragma unroll 1
-      for (int p = 0; p <= earlier.x; ++p)
-#pragma unroll 1
-        for (int q = !p; q <= earlier.y; ++q)
+        for (int k = 0; k < step.N; ++k) sums[k] = sum_of(binned.holds[position++], bin, pitch);
+      } else {
 #pragma unroll
-          for (int k = 0; k < step.N; ++k)
-            sums[k] += (p && q ? -1 : 1) * out[k * stride - (p * plane + q * n)];
+        for (int k = 0; k < step.N; ++k, bin += pitch)
+          sums[k] = total = *bin + (is_nested ? total : 0);
+      }
+      u.each([&](int p) {
+        v.each([&](int q) {
+          if (!p && !q) return;
+          const Sum* other = out - (p + q);
+#pragma unroll
+          for (int k = 0; k < step.N; ++k, other += stride) sums[k] += p && q ? -*other : *other;
+        });
+      });
 #pragma unroll
       for (int k = 0; k < step.N; ++k, out += stride) *out = sums[k];
     });
   }
 }
 
-// One block for each bin (x), range of axes in `tiles` (y), and channel and slice of its rows (z).
+// Count the rows in [low, high) of the line that has cells u and v of the first two axes.
 template <typename Sum, typename Value>
-DEVICE void count_lines(const Binned& binned, const Boxes& tables, const int* tiles, Value value) {
+DEVICE void count_line(const Binned& binned, const Boxes& tables, const Box& box, const int* tile,
+                       int u, int v, int low, int high, Value value) {
   DYNAMIC_SHARED(u64, memory);
   int* queue = (int*)memory + threadIdx.x / 32 * QUEUE_ROWS;
-  Sum* bins = (Sum*)((int*)memory + blockDim.x / 32 * QUEUE_ROWS);  // [position - first][pitch]
+  Sum* bins = (Sum*)((int*)memory + blockDim.x / 32 * QUEUE_ROWS);  // [level - first][pitch]
 
-  const Box& box = tables.holding(blockIdx.x);
-  const int bin = blockIdx.x - box.first, inner = box.axes[2], inner_start = binned.starts[inner];
+  const int bin = blockIdx.x - box.first, inner = box.axes[2], inner_first = binned.firsts[inner];
   const int n = binned.cells(inner), pitch = n | 1;  // odd, so that neither way meets a bank twice
-  const int first_axis = tiles[blockIdx.y], n_axes = tiles[blockIdx.y + 1] - first_axis;
-  const int first = binned.starts[first_axis], width = binned.starts[first_axis + n_axes] - first;
-  const int channel = blockIdx.z / tables.slices, slice = blockIdx.z % tables.slices;
-  const int* span = binned.spans + 2 * channel;
-  const auto edge = [&](i64 at) { return span[0] + (span[1] - span[0]) * at / tables.slices; };
-  const int low = edge(slice), high = edge(slice + 1);
+  const int first = binned.firsts[tile[0]], width = binned.firsts[tile[1]] - first;
+  // Along a nested second axis, a line adds to the bins of the one before it.
+  const bool goes_on = binned.is_nested[box.axes[1]], is_nested = binned.is_nested[inner];
+  if (goes_on && v) {
+    for (int at = threadIdx.x; at < width; at += blockDim.x)
+      run_along<true>(bins + at * pitch, binned.bins(inner) - 1, n - 1, is_nested);
+  } else {
+    for (int at = threadIdx.x; at < width * pitch; at += blockDim.x) bins[at] = 0;
+  }
+  __syncthreads();  // the bins are ready
 
   // Lanes begin at different axes, or an axis of few bins would have them all add to one word.
-  const int first_quad = first_axis / 4, quads = (first_axis + n_axes + 3) / 4 - first_quad;
+  const int first_quad = tile[0] / 4, quads = (tile[1] + 3) / 4 - first_quad;
   const int turn = lane_id() % quads;
   const auto add_row = [&](int row) {
-    const u64* own = binned.positions + (i64)row * binned.quads();
-    const int inner_position = __ldg(own + inner / 4) >> inner % 4 * 16 & 0xffff;
-    Sum* column = bins + min(inner_position - inner_start, n - 1);
-    const Sum added = value(row, channel);
+    const u64* own = binned.levels + (i64)row * binned.quads();
+    const int inner_level = __ldg(own + inner / 4) >> inner % 4 * 16 & 0xffff;
+    Sum* column = bins + min(inner_level - inner_first, n - 1);
+    const Sum added = value(row);
 #pragma unroll 2
     for (int k = turn; k < turn + quads; ++k) {
       const u64 four = __ldg(own + first_quad + (k < quads ? k : k - quads));
@@ -123,36 +151,44 @@ DEVICE void count_lines(const Binned& binned, const Boxes& tables, const int* ti
       }
     }
   };
-
-  const int n_first = binned.cells(box.axes[0]), n_second = binned.cells(box.axes[1]);
-#pragma unroll 1
-  for (int line = 0; line < n_first * n_second; ++line) {
-    const int u = line / n_second, v = line % n_second;
-    // Along a nested second axis, a line adds to the bins of the one before it.
-    const bool goes_on = binned.is_nested[box.axes[1]], is_nested = binned.is_nested[inner];
-    if (goes_on && v) {
-      for (int at = threadIdx.x; at < width; at += blockDim.x)
-        run_along<true>(bins + at * pitch, n, is_nested);
-    } else {
-      for (int at = threadIdx.x; at < width * pitch; at += blockDim.x) bins[at] = 0;
-    }
-    __syncthreads();  // the bins are ready
-
+  if (u < binned.bins(box.axes[0]) && v < binned.bins(box.axes[1])) {
     const auto mask = [&](int axis, int at) { return axis ? binned.mask(axis, at) : nullptr; };
     const u64* masks[] = {mask(box.axes[0], u), mask(box.axes[1], v), mask(box.axes[3], bin)};
     visit_rows(masks, low, high, queue, add_row);
-    __syncthreads();  // the bins are full
-
-    for (int at = threadIdx.x; at < width; at += blockDim.x)
-      run_along<false>(bins + at * pitch, n, is_nested);
-    __syncthreads();  // the third axis has its cells
-
-    // The last cell of an exclusive axis takes in all the others.
-    const int2 earlier = make_int2(binned.is_nested[box.axes[0]] ? u > 0 : u * (u == n_first - 1),
-                                   goes_on ? 0 : v * (v == n_second - 1));
-    Sum* table = tables.table<Sum>(box, binned) + (i64)blockIdx.z * box.size;
-    write_line(binned, first_axis, n_axes, bins, n, table + (bin * n_first * n_second + line) * n,
-               (i64)gridDim.z * box.size, n_second * n, earlier);
-    __syncthreads();  // the line is out
   }
+  __syncthreads();  // the bins are full
+
+  for (int at = threadIdx.x; at < width; at += blockDim.x)
+    run_along<false>(bins + at * pitch, binned.bins(inner) - 1, n - 1, is_nested);
+  if (const int atoms = binned.atoms[inner]) {
+    for (int at = threadIdx.x; at < width * binned.tests(inner); at += blockDim.x) {
+      Sum* own = bins + at % width * pitch;
+      own[atoms + at / width] = sum_of(binned.holds[binned.starts[inner] + at / width], own, 1);
+    }
+  }
+  __syncthreads();  // the third axis has its cells
+
+  const int plane = binned.cells(box.axes[1]) * n;
+  Sum* line = tables.table<Sum>(box, binned) + (i64)blockIdx.z * box.size;
+  line += (bin * binned.cells(box.axes[0]) + u) * plane + v * n;
+  write_line(binned, tile[0], tile[1] - tile[0], bins, n, line, gridDim.z * box.size,
+             {u, plane, binned.earlier(box.axes[0], u)},
+             {v, n, goes_on ? 0 : binned.earlier(box.axes[1], v)});
+  __syncthreads();  // the line is out
+}
+
+// One block for each bin (x), range of axes in `tiles` (y), and channel and slice of its rows (z).
+template <typename Sum, typename Value>
+DEVICE void count_lines(const Binned& binned, const Boxes& tables, const int* tiles, Value value) {
+  const Box& box = tables.holding(blockIdx.x);
+  const int channel = blockIdx.z / tables.slices, slice = blockIdx.z % tables.slices;
+  const int* span = binned.spans + 2 * channel;
+  const auto edge = [&](i64 at) { return span[0] + (span[1] - span[0]) * at / tables.slices; };
+  const int low = edge(slice), high = edge(slice + 1);
+  const auto own = [&](int row) { return value(row, channel); };
+#pragma unroll 1
+  for (int u = 0; u < binned.cells(box.axes[0]); ++u)
+#pragma unroll 1
+    for (int v = 0; v < binned.cells(box.axes[1]); ++v)
+      count_line<Sum>(binned, tables, box, tiles + blockIdx.y, u, v, low, high, own);
 }

@@ -25,38 +25,42 @@ struct Tuple {
   int position[4];
   int within[16];  // the byte in such a row for the rows that pass each subset of the tests
   int source[4];   // the column's cell in the table for each subset of a and b, and z if it passes
-  bool passes_z, is_real, is_nested;
+  bool passes_z, is_real;
+  const Binned& binned;
   const Sum* table;
   Sum* staged;
-  int size, slices, n_rows, n_bins, n_cells, columns, column, first_walk;
+  int size, slices, n_rows, last, n_cells, columns, column, first_walk;
 
   // A pattern's threads run through all tests of each of its axes, and those out of order idle.
-  DEVICE Tuple(const Binned& binned, const Boxes& patterns, int depth, int block, Sum* memory) {
+  DEVICE Tuple(const Binned& binned, const Boxes& patterns, int depth, int block, Sum* memory)
+      : binned(binned), staged(memory) {
     const Box& box = patterns.holding(block);
-    const int last = box.axes[3], paired = depth == 5;
-    table = patterns.table<Sum>(box, binned), staged = memory;
+    const int paired = depth == 5;
+    table = patterns.table<Sum>(box, binned), last = box.axes[3], n_cells = 1;
     size = box.size, slices = patterns.slices, n_rows = binned.width * binned.channels;
-    n_bins = binned.cells(last), n_cells = 1, is_nested = binned.is_nested[last];
-    columns = min(THREADS / (n_bins - 1), (PITCH - 1) / n_bins) & ~paired;
+    columns = min(THREADS / binned.tests(last), (PITCH - 1) / binned.cells(last)) & ~paired;
 
     column = threadIdx.x % columns;
-    int number = (block - box.first) * columns + column, step = 0, test[4], back[4] = {};
+    int number = (block - box.first) * columns + column, step = columns;
+    int place[4], back[4];  // which of the table's axes a test is on, and how far before its end
     passes_z = !paired || number % 2;
     number >>= paired;
-    test[3] = threadIdx.x / columns, is_real = true;
-    first_walk = test[3] < THREADS / columns ? test[3] : 1 << 30;
+    int test = threadIdx.x / columns;
+    first_walk = test < THREADS / columns ? test : 1 << 30, is_real = true;
 #pragma unroll
     for (int slot = 3; slot >= 0; --slot) {
-      const int axis = box.axes[slot], n = binned.cells(axis), n_tests = binned.tests(axis);
+      const int axis = box.axes[slot], n_tests = binned.tests(axis);
+      place[slot] = slot < 3 ? place[slot + 1] : 3;
       if (slot < 3) {
         // b runs through the last cell too, which keeps the columns in step with the sectors.
-        const int count = slot == 2 ? n : n_tests;
-        test[slot] = number % count, number /= count;
-        if (axis != box.axes[slot + 1]) step = n_cells, n_cells *= n;
+        const int count = n_tests + (slot == 2 && axis);
+        test = number % count, number /= count;
+        if (axis != box.axes[slot + 1] || binned.atoms[axis])
+          place[slot] = slot, step = n_cells, n_cells *= binned.cells(axis);
       }
-      is_real &= test[slot] < n_tests, test[slot] = min(test[slot], n_tests - 1);
-      position[slot] = binned.starts[axis] + test[slot];
-      back[slot] = (n - 1 - test[slot]) * step;
+      is_real &= test < n_tests, test = min(test, n_tests - 1);
+      position[slot] = binned.starts[axis] + test;
+      back[slot] = axis ? (n_tests - test) * step : 0;
     }
     is_real &= number == 0 && (passes_z || position[0]);
 #pragma unroll
@@ -66,20 +70,21 @@ struct Tuple {
     // Of two tests on one axis, the later holds all the rows of the earlier, or none.
 #pragma unroll
     for (int subset = 0; subset < 16; ++subset) {
-      int cell = n_cells - 1, along = n_bins - 1, previous = -1;
+      int cell = n_cells - 1, along = (binned.cells(last) - 1) * columns, previous = -1;
       bool is_empty = false;
 #pragma unroll
       for (int slot = 0; slot < 4; ++slot) {
         if (!(subset & 8 >> slot)) continue;
-        if (box.axes[slot] == previous) is_empty |= !binned.is_nested[previous];
-        else if (box.axes[slot] == last) along = test[slot];
+        if (place[slot] == previous) is_empty |= !binned.is_nested[box.axes[slot]];
+        else if (place[slot] == 3) along -= back[slot];
         else cell -= back[slot];
-        previous = box.axes[slot];
+        previous = place[slot];
       }
       const int two = subset / 2 % 4, with_z = subset / 8;
       if (!with_z || passes_z) source[two] = cell;
-      const int place = two * PITCH + along * columns + (column | (with_z & paired));
-      within[subset] = (is_empty ? ROW - 1 : place) * sizeof(Sum);
+      const int at = two * PITCH + along + (column | (with_z & paired));
+      within[subset] = (is_empty ? ROW - 1 : at) * sizeof(Sum);
+      if (!is_real) within[subset] = (ROW - 1) * sizeof(Sum);  // an idle thread scores zeros
     }
   }
 
@@ -92,8 +97,9 @@ struct Tuple {
       const Sum* rows = table + (i64)(window.first + walk / 4) * slices * size;
       Sum* const cells = staged + window.base * ROW + walk * PITCH + column;
       int from = walk & 1 ? odd : even, to = 0;
+      const bool is_nested = binned.is_nested[last];
       Sum total = 0;
-      in_steps<8>(n_bins, [&](auto step) {
+      in_steps<8>(binned.bins(last), [&](auto step) {
         Sum own[step.N];
         const auto load = [&](const Sum* bin, bool adds) {
 #pragma unroll
@@ -108,7 +114,13 @@ struct Tuple {
         for (int k = 0; k < step.N; ++k, to += columns)
           total += own[k], cells[to] = is_nested ? total : own[k];
       });
-      cells[to - columns] = total;
+      to -= columns;
+      if (binned.atoms[last]) {
+#pragma unroll 1
+        for (int at = binned.starts[last]; at < binned.starts[last + 1]; ++at, to += columns)
+          cells[to] = sum_of(binned.holds[at], cells, columns);
+      }
+      cells[to] = total;
     }
   }
 
@@ -201,11 +213,15 @@ template <typename Sum, typename Solve>
 DEVICE void select_tuples(const Binned& binned, const Boxes& patterns, int first,
                           const Answers& answers, Sum illegal, Solve solve) {
   DYNAMIC_SHARED(u64, memory);
-  const Tuple<Sum> tuple(binned, patterns, answers.depth, first + blockIdx.x, (Sum*)memory);
+  const auto own_tuple = [&] {
+    return Tuple<Sum>(binned, patterns, answers.depth, first + blockIdx.x, (Sum*)memory);
+  };
+  const Tuple<Sum> tuple = own_tuple();
   if (!__syncthreads_or(tuple.is_real)) return;
   for (int row = threadIdx.x; row < WINDOW_ROWS + answers.whole_rows; row += blockDim.x)
     tuple.staged[(row + 1) * tuple.ROW - 1] = 0;
   Sum leaf[8] = {}, stump[8] = {};
   solve(tuple, leaf, stump);
-  credit_tuple(tuple, answers, binned.width, illegal, leaf, stump);
+  // Finding the positions again spares the loop their registers.
+  credit_tuple(own_tuple(), answers, binned.width, illegal, leaf, stump);
 }

@@ -20,6 +20,7 @@ HISTOGRAM_CASES = {
     "histograms_sliced_lines": (300, (5, 3, 4), 3, 2, 1, "policy", "slices"),
     "histograms_sliced_planes": (200, (3, 3, 2, 3, 2, 2), 5, 2, 2, "squared", "slices"),
     "histograms_tiled": (200, (4, 3, 1, 1, 2, 4, 3), 3, 2, 2, "squared", "tiles"),
+    "histograms_atoms": (200, (5, 4, 2), 5, 2, 1, None, "atoms"),
     "histograms_batches": (200, (3, 2, 4), 4, 2, 1, "survival", "batches"),
 }
 _SHRUNK = {
@@ -40,11 +41,12 @@ def check_histogram_case(name):
     def watch(form, patterns, budget):
         found = plan(form, patterns, budget)
         counts = {"slices": found.slices, "tiles": len(form.tiles) - 1, "batches": len(found.each)}
+        counts["atoms"] = form.atoms.max()
         counts["wholes"] = form.channels / max(form.whole_rows, 1)
         if form.data is not histograms._sample(form.kind)[0]:  # of the check at first use
             reached.update(key for key, count in counts.items() if count > 1)
         return found
 
     with mock.patch.object(Form, "batches", watch), _SHRUNK.get(wanted, nullcontext()):
-        check_histograms(build, 1, *problem)
+        check_histograms(build, 1, *problem, atoms=63 * (wanted == "atoms"))
     assert wanted in reached

@@ -89,11 +89,12 @@ BUGS = {
     "bins taken back early": ("histograms_count.cuh", "__syncthreads();  // the line is out", ""),
     "bins added to early": ("histograms_count.cuh", "__syncthreads();  // the bins are ready", ""),
     "a carry lost": ("histograms_count.cuh", "(value >> 32) + carry", "(value >> 32)"),
-    "a corner counted twice": ("histograms_count.cuh", "(p && q ? -1 : 1)", "(p && q ? 0 : 1)"),
+    "a corner counted twice": ("histograms_count.cuh", "q ? -*other :", "q ? 0 :"),
     "a window read early": ("histograms_select.cuh", "__syncthreads();  // the window is full", ""),
     "a window lost early": ("histograms_select.cuh", "__syncthreads();  // the window is free", ""),
     "a slice left out": ("histograms_select.cuh", "int slice = 1;", "int slice = 2;"),
-    "levels overlap": ("histograms_select.cuh", "is_empty ? ROW - 1 : place", "place"),
+    "subsets exclude": ("histograms_select.cuh", " || binned.atoms[axis])", ")"),
+    "levels overlap": ("histograms_select.cuh", "is_empty ? ROW - 1 : at", "at"),
 }
 
 

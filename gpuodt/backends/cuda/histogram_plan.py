@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from math import ceil, prod
+from math import ceil, comb, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ _WORD_SECONDS = 7e-10  # for a line to find its rows among 64
 _ROW_SECONDS = 3e-9  # to fetch a row that it has found
 _ADD_SECONDS = 4.5e-11  # per byte added in shared memory
 _TABLE_SECONDS = 1.1e-10  # per byte of a table, which is written once and read once
-_STAGE_SECONDS = 3e-11  # per byte that a selecting block loads and adds up
+_STAGE_SECONDS = 3e-11  # per byte that a block loads and adds up
 _BIN_SECONDS = 2e-10  # per row and position
 _HOST_SECONDS, _HOST_WORD_SECONDS = 1e-3, 1e-8  # to send a cover
 
@@ -75,7 +75,14 @@ class Form:
         self.n_axes, self.quads = len(grid.is_nested), ceil_div(len(grid.is_nested), 4)
         self.answer_bytes = prod(grid.shape) * self.sum_bytes
         self._tests = np.diff(grid.starts)
-        self._cells = self._tests + (np.arange(self.n_axes) > 0)
+        self.atoms = np.array([len(each) for each in grid.atoms or [()] * self.n_axes])
+        self.firsts = _before(np.where(self.atoms, self.atoms, self._tests))
+        is_real = np.arange(self.n_axes) > 0
+        self._bins, self._cells = np.diff(self.firsts) + is_real, self.atoms + self._tests + is_real
+        self.holds = np.concatenate([_holds(grid, axis) for axis in range(self.n_axes)])
+        # The atoms that a literal adds up, in the mean over all positions.
+        terms = np.bitwise_count(self.holds) * (self.atoms > 0).repeat(self._tests)
+        self._terms = float(terms.mean())
         self._place_bytes = grid.width * self.channels * self.sum_bytes
         self._rows, self._processors = min(grid.n_rows, data.n_stored), card.multiprocessors
         # A row adds to one channel of counts, and to every channel of sums.
@@ -83,63 +90,73 @@ class Form:
         # A thread selects about as fast as in a sweep of bitsets, and half as fast by class.
         self._thread_seconds = planner.row_seconds(grid.width, 0) * (1 + (self.kind == "classes"))
         self._threads = _THREADS_BYTES // self.sum_bytes
+        most = (_PITCH_BYTES // self.sum_bytes - 1) // self._cells
+        self._columns = np.minimum(self._threads // self._tests, most) & ~int(grid.depth == 5)
         spare = _block_bytes(card) // (4 * _PITCH_BYTES) - _WINDOW_ROWS
         self.whole_rows = 0 if self.kind == "signed" else min(self.channels, max(spare, 1))
         self.select_bytes = (_WINDOW_ROWS + self.whole_rows) * 4 * _PITCH_BYTES
 
-        position_bytes = (int(self._cells.max()) | 1) * self.sum_bytes
-        lines = prod(sorted(self._cells.tolist())[::-1][: max(grid.depth - 3, 0)])
+        level_bytes = (int(self._cells.max()) | 1) * self.sum_bytes
+        lines, self._largest = self._most_lines_and_places()
         room = min(_block_bytes(card) - _QUEUES_BYTES, _WRITTEN_BYTES // lines)
         self.tiles = [0]  # the axes that a block counts together
-        for axis, end in enumerate(grid.starts[1:]):
-            if (end - grid.starts[self.tiles[-1]]) * position_bytes > room:
+        for axis, end in enumerate(self.firsts[2:].tolist(), 1):
+            if (end - self.firsts[self.tiles[-1]]) * level_bytes > room:
                 self.tiles.append(axis)
         self.tiles.append(self.n_axes)
-        widest = int(np.diff(np.take(grid.starts, self.tiles)).max())
-        self.count_bytes = _QUEUES_BYTES + widest * position_bytes
+        self.count_bytes = _QUEUES_BYTES + int(np.diff(self.firsts[self.tiles]).max()) * level_bytes
+        # Only an axis of very many atoms and tests can be too long for a block.
+        self.fits = self.count_bytes <= card.shared_bytes and bool(self._columns.all())
 
     @property
     def binned_bytes(self) -> int:
-        masks = 8 * ceil_div(self._rows, 64) * (self.grid.width + self.n_axes)
+        masks = 8 * ceil_div(self._rows, 64) * (int(self.firsts[-1]) + self.n_axes)
         return masks + self._rows * (8 * self.quads + 12) + 12 * self.data.n_words
 
     @property
     def least_bytes(self) -> int:
         """That a sweep needs: the largest table, and the answers."""
-        cells = prod(sorted(self._cells.tolist())[1 - self.grid.depth :])
-        return int(_padded(cells)) * self._place_bytes + self.answer_bytes
+        return int(_padded(self._largest)) * self._place_bytes + self.answer_bytes
 
     def rates(self) -> Rates:
         grid, n_real = self.grid, max(self.n_axes - 1, 1)
-        bins = float(self._cells[1:].sum()) / n_real
-        n_axes = min(grid.depth - 1, n_real)
+        bins, cells = (float(each[1:].sum()) / n_real for each in (self._bins, self._cells))
+        repeating = int(np.count_nonzero(self.atoms))
+        n_axes = grid.depth - 1 if repeating else min(grid.depth - 1, n_real)
+        # Sets of the other axes, with any axes that have atoms, as often as there is room.
+        others, slots = self.n_axes - 1 - repeating, grid.depth - 1
+        counts = (comb(others, slots - n) * comb(repeating + n, n) for n in range(grid.depth))
+        n_tables = sum(counts) - 1
         start = _HOST_SECONDS + self.data.n_words * _HOST_WORD_SECONDS
         start += self._rows * grid.width * _BIN_SECONDS / self._processors
-        size = int(_padded(int(bins**n_axes)))
-        slices = self._slices(grid.n_passes * bins, size, self.resident.budget, size)
-        each_pass = float(self._count_seconds(bins ** max(n_axes - 1, 1), size, slices))
+        size, walked = int(_padded(int(bins * cells ** (n_axes - 1)))), max(n_axes - 2, 0)
+        slices = self._slices(n_tables * bins, size, self.resident.budget, size)
+        each_table = self._count_seconds(bins * cells**walked, bins * bins**walked, size, slices)
+        each_pass = float(each_table) * n_tables / max(grid.n_passes, 1)
         each_tuple = self.block_seconds(slices) / self._threads * (1 + (grid.depth == 5))
         return Rates(start, each_pass, each_tuple, 32 * self.data.n_words)
 
     def block_seconds(self, slices: int) -> float:
         """What a selecting block adds to a launch. A thread stages four sums from each slice."""
-        staging = 4 * self._place_bytes * slices * _STAGE_SECONDS / self._processors
+        staging = 4 * self._place_bytes * (slices + self._terms) * _STAGE_SECONDS / self._processors
         return self._threads * (self._thread_seconds + staging)
 
     def batches(self, patterns: NDArray[np.int32], budget: int) -> Batches:
         """Patterns of the same axes share a table. A batch has one table at the least."""
         if not len(patterns):
             return Batches([], 1, 0, self.answer_bytes)
-        repeats = np.diff(patterns, axis=1, prepend=-1) == 0
+        repeats = (np.diff(patterns, axis=1, prepend=-1) == 0) & (self.atoms[patterns] == 0)
         keys = np.sort(np.where(repeats, 0, patterns).astype(np.uint16), axis=1).view(np.uint64)
         keys, table_of = np.unique(keys.ravel(), return_inverse=True)
         order, axes = table_of.argsort(), keys.view(np.uint16).reshape(-1, SLOTS)
         patterns, table_of = patterns[order], table_of[order]
-        cells = self._cells[axes]
-        bins, lines = cells[:, 3], cells[:, [0, 1, 3]].prod(axis=1)
-        sizes, blocks = _padded(lines * cells[:, 2]), self._blocks(patterns)
+        bins = self._bins[axes[:, 3]]
+        lines = bins * self._cells[axes[:, :2]].prod(axis=1)
+        counted = bins * self._bins[axes[:, :2]].prod(axis=1)
+        sizes, blocks = _padded(lines * self._cells[axes[:, 2]]), self._blocks(patterns)
         slices = self._slices(bins.sum(), sizes.mean(), budget, int(sizes.max()))
-        places, seconds = _before(sizes), _before(self._count_seconds(lines, sizes, slices))
+        places = _before(sizes)
+        seconds = _before(self._count_seconds(lines, counted, sizes, slices))
 
         each, first, place_bytes = [], 0, slices * self._place_bytes
         room = (budget - self.answer_bytes) // place_bytes
@@ -166,10 +183,19 @@ class Form:
 
     def _blocks(self, patterns: NDArray[np.int32]) -> NDArray[np.int64]:
         """That select among each pattern's tuples, as `Tuple` deals out their columns."""
-        paired, bins = int(self.grid.depth == 5), self._cells[patterns[:, 3]]
-        columns = self._tests[patterns[:, :2]].prod(axis=1) * self._cells[patterns[:, 2]] << paired
-        most = np.minimum(self._threads // (bins - 1), (_PITCH_BYTES // self.sum_bytes - 1) // bins)
-        return np.asarray(-(-columns // (most & ~paired)))
+        z, a, b, i = patterns.T
+        columns = self._tests[z] * self._tests[a] * (self._tests[b] + (b > 0))
+        return np.asarray(-(-(columns << (self.grid.depth == 5)) // self._columns[i]))
+
+    def _most_lines_and_places(self) -> tuple[int, int]:
+        """That a counting block walks, and that a table has."""
+        longest: list[int] = []
+        lines, places, n_before = 1, 1, self.grid.depth - 2
+        for bins, cells, atoms in np.column_stack([self._bins, self._cells, self.atoms]).tolist():
+            before = sorted(longest + [cells] * n_before * bool(atoms), reverse=True)[:n_before]
+            lines, places = max(lines, prod(before[:-1])), max(places, bins * prod(before))
+            longest = before if atoms else sorted([*before, cells], reverse=True)[:n_before]
+        return lines, places
 
     def _slices(self, n_bins: float, mean_size: float, budget: int, largest: int) -> int:
         """Enough to fill the card, if each counts more than it writes, and to end a launch soon."""
@@ -180,17 +206,28 @@ class Form:
         room = (budget - self.answer_bytes) // (largest * self._place_bytes)
         return max(min(wanted, room, MAX_GRID_YZ // self.channels), 1)
 
-    def _count_seconds(self, lines: Any, sizes: Any, slices: int) -> Any:
-        """For a table of so many lines and places."""
-        each_line = self.channels * slices * _LINE_SECONDS + self._adds / 64 * _WORD_SECONDS
-        each_tile = lines * each_line + self._adds * _ROW_SECONDS
+    def _count_seconds(self, lines: Any, counted: Any, sizes: Any, slices: int) -> Any:
+        """For a table of so many lines, lines that may have rows, and places."""
+        finding = lines * self.channels * slices * _LINE_SECONDS
+        each_tile = finding + self._adds * (counted / 64 * _WORD_SECONDS + _ROW_SECONDS)
         adding = self._adds * self.n_axes * self.sum_bytes * _ADD_SECONDS
-        moving = sizes * slices * self._place_bytes * _TABLE_SECONDS
+        # Each of the first two axes may add up atoms from what the block has written.
+        loads = (1 + self._terms) ** max(self.grid.depth - 3, 0) - 1
+        moving = sizes * slices * self._place_bytes * (_TABLE_SECONDS + loads * _STAGE_SECONDS)
         return ((len(self.tiles) - 1) * each_tile + adding + moving) / self._processors
 
 
+def _holds(grid: Grid, axis: int) -> NDArray[np.uint64]:
+    """For each of its positions, a bit for each bin where the literal holds."""
+    tests = np.arange(grid.starts[axis + 1] - grid.starts[axis], dtype=np.uint64)
+    if grid.atoms and (atoms := np.array(grid.atoms[axis], np.uint64)).size:
+        bits = (atoms >> tests[:, None] & 1) << np.arange(len(atoms), dtype=np.uint64)
+        return np.asarray(bits.sum(axis=1))
+    return np.asarray((2 << tests) - 1 if grid.is_nested[axis] else 1 << tests, np.uint64)
+
+
 def _block_bytes(card: Card) -> int:
-    """Three blocks should share a multiprocessor. Every card has 48 KiB, which hold any axis."""
+    """Three blocks should share a multiprocessor. Every card has 48 KiB, which hold 63 cuts."""
     return max(card.shared_bytes // 3 - 1024, 48 << 10)
 
 

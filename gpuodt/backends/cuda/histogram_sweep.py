@@ -44,15 +44,17 @@ class BinnedGrid:
         if form.kind == "classes":
             classes = np.arange(form.channels)[:, None] + [0, 1]
             edges = before[data.segment_start[data.segment_class.searchsorted(classes)]]
-        lists = grid.starts, grid.is_nested, edges, grid.literals, form.tiles, grid.offsets
+        by_axis = grid.starts, form.firsts, form.atoms, grid.is_nested
+        lists = *by_axis, edges, grid.literals, form.tiles, grid.offsets
         *layout, literals, self._tiles, self._offsets = lane.upload_all(*map(np.array, lists))
         self._inputs, self._leaf = self._for_sums(lane)
         self._binned = binned = Binned(
+            lane.upload(form.holds, np.uint64),
             *layout,
             lane.allocate(4 * n_rows),
             lane.allocate(4 * n_rows),
             lane.allocate(8 * n_rows * form.quads),
-            lane.allocate(8 * words * (grid.width + form.n_axes)),
+            lane.allocate(8 * words * (int(form.firsts[-1]) + form.n_axes)),
             form.n_axes,
             grid.width,
             form.channels,

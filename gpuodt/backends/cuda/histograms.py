@@ -41,12 +41,11 @@ class CudaHistograms:
 
     def rates(self, grid: Grid) -> Rates | None:
         """Those of the slowest device."""
-        if grid.atoms:
-            return None
         found = []
         for at, kept in enumerate(self._kept.values()):
             form = Form(self._residents[at], self._data, self._sums, grid)
-            if form.binned_bytes > kept.grid_bytes or form.least_bytes > form.resident.budget:
+            fits = form.fits and form.binned_bytes <= kept.grid_bytes
+            if not fits or form.least_bytes > form.resident.budget:
                 return None
             found.append(form.rates())
         return max(found)
@@ -104,14 +103,15 @@ def _check(device: Device, kind: str) -> None:
 
 @cache
 def _sample(kind: str) -> tuple[Bitsets, Sums | None, HistogramSweep, NDArray[Any]]:
-    """Random rows, a few patterns of depth 5 on nested and exclusive axes, and NumPy's answer."""
+    """Random rows, a few patterns of depth 5 on each kind of axis, and NumPy's answer."""
     rng, n_stored = np.random.default_rng(0), 1024
     leaf_kind = {name: number for number, name in LEAF_NAMES.items()}.get(kind)
-    a, b, c, d = rng.integers(4, size=(4, n_stored))
-    columns = np.packbits([a < 4, a < 1, a < 3, b == 0, b == 2, c < 2, d < 3, a < 0], axis=1)
+    a, b, c, d, e = rng.integers(4, size=(5, n_stored))
+    answers = [a < 1, a < 3, b == 0, b == 2, c < 2, d < 3, e < 2, e % 2 == 1, e % 3 > 0]
+    columns = np.packbits([a < 4, *answers, a < 0], axis=1)
     segments = ([0, 10, 16], [0, 1], [1, 2]) if leaf_kind is None else ([0, 16], [0], [1])
     starts, classes, weights = (np.array(each, np.int32) for each in segments)
-    n_rows, tests = 64 * int(np.diff(starts) @ weights), np.arange(6)
+    n_rows, tests = 64 * int(np.diff(starts) @ weights), np.arange(len(answers))
     data = Bitsets(columns.view(np.uint64), starts, classes, weights, len(classes), n_rows, tests)
     sums = None
     if leaf_kind is not None:
@@ -119,8 +119,9 @@ def _sample(kind: str) -> tuple[Bitsets, Sums | None, HistogramSweep, NDArray[An
         statistics[:, ROWS] = 1
         statistics[:, ROWS + 1 :] -= 2**35 * (leaf_kind == LEAST_SUM)
         sums = Sums(data, statistics, ROWS + 1, Leaf(leaf_kind), 1.0)
-    axes = (0, 1, 3, 5, 6, 7), (True, True, False, True, True)
-    grid = Grid((), n_rows, tuple(range(1, 14, 2)), *axes, 5, 1 if kind == "signed" else 20, True)
-    patterns = np.array([[1, 2, 3, 4], [1, 1, 2, 2], [0, 1, 2, 3]], np.int32)
+    axes = (0, 1, 3, 5, 6, 7, 10), (True, True, False, True, True, False)
+    atoms, min_leaf = ((),) * 5 + ((1, 2, 4, 7),), 1 if kind == "signed" else 20
+    grid = Grid((), n_rows, tuple(range(1, 20, 2)), *axes, 5, min_leaf, True, atoms)
+    patterns = np.array([[1, 2, 3, 4], [1, 1, 2, 2], [0, 1, 2, 3], [4, 5, 5, 5]], np.int32)
     job = HistogramSweep(grid, patterns, 0, len(grid.patterns), 0)
     return data, sums, job, NumpyHistograms(data, sums).sweep(job, Stop())

@@ -16,12 +16,14 @@ from gpuodt.backends.cuda.plan import Tuning
 from gpuodt.backends.histograms import MAX_AXIS, Grid, HistogramSweep
 from gpuodt.backends.numpy.histograms import NumpyHistograms
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
+from gpuodt.data.nesting import find_axes
 from gpuodt.objectives.impurity import IMPURITIES
 from gpuodt.objectives.leaves import LEAST_SUM, Leaf
 from gpuodt.objectives.sums import ROWS, Sums
 from tests.emulator import cuda_for_tests, emulated
 from tests.emulator.histogram_cases import HISTOGRAM_CASES, check_histogram_case
 from tests.support import naive
+from tests.support.histograms import check_histograms
 from tests.support.objectives import packed, twins
 from tests.support.problems import bitsets
 
@@ -122,7 +124,48 @@ def test_sums_near_the_limit_in_more_channels_than_a_block_keeps(min_leaf):
     sums = Sums(data, statistics, ROWS + 1, Leaf(LEAST_SUM), 1.0)
     job = job._replace(grid=replace(job.grid, min_leaf=min_leaf), patterns=job.patterns[::5])
     with emulated(capability=75):
-        check_sweep(CudaHistograms(CudaSums(data, sums, 1), data, sums), data, job, sums)
+        check_sweep(on_cuda(data, sums), data, job, sums)
+
+
+def on_cuda(data, sums):
+    return CudaHistograms(CudaSums(data, sums, 1) if sums else CudaBackend(data, 1), data, sums)
+
+
+@pytest.mark.parametrize("kind", [None, "policy", "outputs", "survival"])
+@pytest.mark.parametrize("depth", [2, 3, 4, 5])
+@pytest.mark.parametrize("build", [NumpyHistograms, on_cuda])
+def test_subsets_of_categories(build, depth, kind):
+    with cuda_for_tests():
+        for seed, lengths in enumerate([(4, 3, 2, 2), (6, 4)]):
+            shape = 200, lengths, depth, 2 + seed, 1 + 3 * seed
+            check_histograms(build, depth + 10 * seed, *shape, kind, atoms=63 - 58 * seed)
+
+
+def subsets_of(depth, pack=bitsets):
+    """One axis with the most atoms and tests."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(MAX_AXIS, MAX_AXIS))[rng.integers(MAX_AXIS, size=2000)] > 0
+    data = pack(X, rng.integers(2, size=len(X)))
+    (axis,) = find_axes(replace(data, categories=np.zeros(MAX_AXIS, int)), MAX_AXIS)
+    assert len(axis.atoms) == len(axis.literals) == MAX_AXIS
+    axes = (1, *axis.literals), (0, 1, MAX_AXIS + 1), (True, False)
+    grid = Grid((), len(X), *axes, depth, 1, False, ((), axis.atoms))
+    return data, HistogramSweep(grid, grid.patterns, 0, len(grid.patterns), 0)
+
+
+@pytest.mark.parametrize("capability", [75, 90])
+def test_the_most_atoms_are_swept_where_a_block_has_room(capability):
+    objective = twins("policy", np.random.default_rng(0), np.arange(2000) % 2).objective
+    data, job = subsets_of(3, lambda X, _: packed(X, objective))
+    sums = objective.loss(data, 1)
+    with emulated(capability=capability):
+        sweeper = on_cuda(data, sums)
+        assert (sweeper.rates(job.grid) is None) == (capability == 75)
+        if capability > 75:
+            check_sweep(sweeper, data, job, sums)
+        data, job = subsets_of(3)
+        assert sweeper_of(data).rates(job.grid)
+        check_sweep(sweeper_of(data), data, job)
 
 
 def test_the_longest_axes_on_the_smallest_card():
