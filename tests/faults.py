@@ -157,6 +157,9 @@ FAULTS = {
     ("backends/cpu/histograms/lines.py", "backends/test_histograms.py"): {
         "a cell overflows its bytes": ("_FULL = 127", "_FULL = 255"),
     },
+    ("backends/cpu/histograms/strands.py", "backends/test_histograms.py"): {
+        "no lane has position 0": ("size + (at == 0)", "size"),
+    },
     ("search/frames/binary/histogram_batch.py", "search/test_histograms.py"): {
         "an earlier top is skipped at the floor": ("tests[: rank + 1]", "tests[:0]"),
         "boxes ignore the minimum leaf size": ("grid.min_leaf == 1", "grid.min_leaf > 0"),

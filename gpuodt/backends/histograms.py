@@ -147,7 +147,7 @@ class HistogramSweeper(Protocol):
     def batch_seconds(self) -> float: ...
 
     def rates(self, grid: Grid) -> Rates | None:
-        """None if the device has no room for it, or if it has atoms and the kernels take none."""
+        """None if the device has no room for it."""
 
     def sweep(self, job: HistogramSweep, stop: Stop, /) -> NDArray[Any]:
         """An array of `Grid.shape`. Raises `Cancelled` soon after `stop` is set."""

@@ -119,6 +119,17 @@ def no_unrolling(typing: Any) -> Any:
 
 
 @intrinsic
+def no_inlining(typing: Any) -> Any:
+    """Keep the calling function apart, so that its loop has all the registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.discard("alwaysinline")  # Numba hands it down from a caller
+        builder.function.attributes.add("noinline")
+
+    return types.void(), emit
+
+
+@intrinsic
 def pointer(typing: Any, array: Any) -> Any:
     """The first element of a C-ordered array. Indexing a pointer costs no check for negatives."""
 

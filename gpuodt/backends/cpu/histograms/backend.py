@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from gpuodt.backends.cpu.backend import aligned
 from gpuodt.backends.cpu.histograms.axes import describe
-from gpuodt.backends.cpu.histograms.counting import KEY_ROWS
-from gpuodt.backends.cpu.histograms.lines import AHEAD
+from gpuodt.backends.cpu.histograms.counting import FETCHED_ROWS, KEY_ROWS
+from gpuodt.backends.cpu.histograms.lines import AGAINST, AHEAD
 from gpuodt.backends.cpu.histograms.rows import Rows, bin_rows
+from gpuodt.backends.cpu.histograms.strands import Packing, pack
 from gpuodt.backends.cpu.histograms.sweep import Layout, Room, sweep
 from gpuodt.backends.cpu.sums.selection import Scoring
 from gpuodt.backends.cpu.target import FLAVOUR
@@ -115,17 +116,18 @@ class _Form:
         self.channels, self.n_axes = self.n_values * self.n_groups, len(grid.is_nested)
         self.n_doubles = self.n_values + self.n_values % 2 if sums else 0  # of a row
         lanes = FLAVOUR.vector_bytes // self.sum_type.itemsize
-        self.stride = -(-grid.width // lanes) * lanes
-        self.n_words = -(-grid.width // 64)  # of a row's bits
+        self.packing = Packing(0, [], []) if sums else pack(grid)
+        self.stride = -(-(self.packing.n_lanes or grid.width) // lanes) * lanes
+        self.cell_bytes = -(-self.stride // 64) * 64
         self.axes = describe(grid)
         self._n_places = int(self.axes.first_bins[-1])
         # The axes with the most cells: a table has at most d - 2 of them, and a pass one more.
         self._bins = sorted(self.axes.n_cells[1:].tolist(), reverse=True)
         self.n_cells = prod(self._bins[: max(grid.depth - 2, 1)])
-        cell_bytes = 8 * self.n_doubles * self._n_places or 64 * self.n_words * self.n_groups
+        cell_bytes = 8 * self.n_doubles * self._n_places or self.cell_bytes * self.n_groups
         most = min(_OPEN_BYTES // cell_bytes, prod(self._bins[: grid.depth - 1]))
         self.n_open = max(most, self._bins[0])
-        self.record_bytes = 8 * self.n_words
+        self.record_bytes = self.packing.n_bytes
         if sums:
             self.record_bytes = 8 * self.n_doubles + -(-(self.n_axes - 1) // 16) * 16
 
@@ -134,11 +136,13 @@ class _Form:
         size, sums, line = self.channels * self.stride, self.sum_type, self._bins[0]
         counted = 0 if self.scoring else self.n_open * self.n_groups
         return [
-            (2 * KEY_ROWS, np.int32),
+            (KEY_ROWS, np.int32),
+            (KEY_ROWS + AHEAD, np.int32),
+            (FETCHED_ROWS * self.record_bytes, np.uint8),
             (self.n_cells + 2, np.int32),
             (n_rows + AHEAD, np.int64),
             ((2 + line + min(self.n_cells, prod(self._bins[:2]))) * size, sums),
-            (counted * 64 * self.n_words, np.int8),
+            (counted * self.cell_bytes, np.int8),
             (counted, np.int32),
             (
                 counted * self.stride
@@ -160,7 +164,10 @@ class _Binned:
 
     def __init__(self, data: Bitsets, sums: Sums | None, grid: Grid) -> None:
         self._data, self._sums, self.form = data, sums, (form := _Form(data, sums, grid))
-        self._cover, self._literals = data.cover(grid.itemset), np.array(grid.literals)
+        # Bits beside strands are read again, from a whole word on. Literal 0 holds for no row.
+        again = [grid.literals[at] for at in form.packing.bits] if form.packing.strands else []
+        self._literals = np.array([*grid.literals, *[0] * (-grid.width % 64), *again])
+        self._cover = data.cover(grid.itemset)
         self._words = np.flatnonzero(self._cover)
         sizes = np.bitwise_count(self._cover[self._words])
         self._first_rows = np.append(0, sizes.cumsum(dtype=int))
@@ -180,6 +187,10 @@ class _Binned:
             form.is_signed,
             form.stride,
             form.n_open,
+            len(form.packing.strands),
+            form.packing.height,
+            len(form.packing.strands) + 8 * form.packing.n_words,
+            form.cell_bytes,
         )
         self.rooms: list[Room] = []
         self._chores = Chores(-(-len(self._words) // _CHORE_WORDS))
@@ -193,7 +204,7 @@ class _Binned:
         except IndexError:
             room = Room(*(aligned(*part) for part in self.form.room(len(self.rows.records))))
         zeros = room.sums[2 * self.form.n_cells * self.form.channels * self.form.stride :]
-        for part in (zeros, room.order[-AHEAD:], room.numbers, *room[4:8]):
+        for part in (zeros, room.order[-AHEAD:], room.numbers, *room[6:10]):
             part[:] = 0
         return room
 
@@ -202,7 +213,7 @@ class _Binned:
         data, form, (records, bins) = self._data, self.form, self.rows
         words = self._words[first : first + _CHORE_WORDS]
         own = slice(*self._first_rows[[first, first + len(words)]].tolist())
-        bits = np.empty((own.stop - own.start, form.n_words), np.int64)
+        bits = np.empty((own.stop - own.start, -(-len(self._literals) // 64)), np.int64)
         source = data.columns.view(np.int64), self._cover.view(np.int64), words
         tests = self._literals, form.axes
         bin_rows(*source, own.start, *tests, bits, bins, np.empty(64, np.int64))
@@ -217,9 +228,9 @@ class _Binned:
         segments = data.segment_start.searchsorted(words, side="right") - 1
         classes, weights = data.segment_class[segments], data.segment_weight[segments]
         sizes = np.bitwise_count(self._cover[words])
-        if form.is_signed:  # a row of class 0 counts against the tests that it passes
-            bits ^= (classes.repeat(sizes) - 1)[:, None]
-        records[own] = bits.view(np.uint8)
-        bins[[0, -1], own] = np.array([np.bitwise_count(weights - 1), classes], np.uint8).repeat(
-            sizes, axis=1
-        )
+        marks = np.bitwise_count(weights - 1) + AGAINST * (form.is_signed & (classes == 0))
+        bins[[0, -1], own] = np.array([marks, classes], np.uint8).repeat(sizes, axis=1)
+        for at, (size, axis, end) in enumerate(strands := form.packing.strands):
+            records[own, at] = end - bins[axis, own].clip(end - size, end)
+        packed = bits[:, bits.shape[1] - form.packing.n_words :]
+        records[own, len(strands) : self.layout.n_packed] = packed.view(np.uint8)

@@ -1,9 +1,9 @@
 """One pass over the rows: add them to their cells, and make the running sums a line at a time.
 
-A table has a row of sums for each cell of up to three axes, as [channel, position]: what the cell's
-rows add up to where that position's literal holds. `Axes` has the cells along each axis.
-A *line* is the cells along the last axis. One signed
-channel holds *balances* instead: the sum where the literal holds, less the sum where it does not.
+A table has a row of sums for each cell of up to three axes, as [channel, lane]: what the cell's
+rows add up to where that lane's literal holds. One signed channel holds *balances* instead: the sum
+where the literal holds, less the sum where it does not. `Axes` has the cells along each axis, and a
+*line* is the cells along the last.
 """
 
 from __future__ import annotations
@@ -14,10 +14,18 @@ from numba import int64, intp
 
 from gpuodt.backends.cpu.bits import is_set, lowest_bit
 from gpuodt.backends.cpu.histograms.axes import DERIVED_APART
-from gpuodt.backends.cpu.histograms.lines import Counter, add_bins, add_bits, take_bins, take_bits
+from gpuodt.backends.cpu.histograms.lines import (
+    AHEAD,
+    Counter,
+    add_bins,
+    add_bits,
+    take_bins,
+    take_bits,
+)
 from gpuodt.backends.cpu.simd import (
     lanes_of,
     load,
+    no_inlining,
     no_unrolling,
     offset,
     prefetch,
@@ -25,12 +33,13 @@ from gpuodt.backends.cpu.simd import (
     splat,
     store,
     widen,
+    zeros,
 )
 from gpuodt.backends.cpu.target import inline, inner
 
 KEY_ROWS = 1024
 _SORTED_SHARE = 5  # rows that need sorting anyway gain from so much fewer open cells
-_RUN_ROWS = 1 << 16  # between two looks at the stop flag
+FETCHED_ROWS = 512
 
 
 class Box(NamedTuple):
@@ -63,7 +72,7 @@ def _sorted_axes(counter: Counter, box: Box) -> tuple[int, int]:
 
 @inner
 def _find_keys(counter: Counter, box: Box, first: int, n_sorted: int) -> None:
-    """What each row is sorted by, and after those its tag: its open cell, class and weight."""
+    """Fill in the `keys` and `tags` of the next rows."""
     no_unrolling()
     like = register(counter.keys)
     for at in range(0, min(KEY_ROWS, counter.n_rows - first), lanes_of(like)):
@@ -76,15 +85,30 @@ def _find_keys(counter: Counter, box: Box, first: int, n_sorted: int) -> None:
         if counter.n_groups > 1:
             tag = tag * splat(counter.n_groups, like) + _bins(counter, counter.n_axes, row)
         store(counter.keys, at, key)
-        store(counter.keys, KEY_ROWS + at, tag * splat(256, like) + _bins(counter, 0, row))
+        store(counter.tags, at, tag * splat(256, like) + _bins(counter, 0, row))
 
 
 @inline
-def _add_rows(counter: Counter, first: int, last: int, counted: bool | None, scoring: Any) -> None:
+def _add_rows(counter: Counter, records: Any, n: int, counted: bool | None, scoring: Any) -> None:
     if counted is not None:
-        add_bits(counter, first, last)
+        add_bits(counter, records, n)
     if scoring is not None:
-        add_bins(counter, first, last)
+        add_bins(counter, records, n)
+
+
+@inner
+def _fetch(counter: Counter, order: Any, n_rows: int) -> None:
+    """Bring some rows together. Only in so short a loop does a processor wait for many at once."""
+    no_unrolling()
+    no_inlining()
+    records, size, like = counter.records, counter.record_bytes, zeros(counter.records, 16)
+    for at in range(n_rows):
+        prefetch(offset(records, (order[at + AHEAD] >> 32) * size))
+        record, into = offset(records, (order[at] >> 32) * size), offset(counter.fetched, at * size)
+        counter.tags[at], j = order[at], 0
+        while j < size:
+            store(into, j, load(record, j, like))
+            j += 16
 
 
 @inner
@@ -98,10 +122,8 @@ def begin_pass(counter: Counter, box: Box, counted: bool | None, scoring: Any) -
         if is_set(counter.stop):
             return
         _find_keys(counter, box, first, n_sorted)
-        n_rows = min(KEY_ROWS, counter.n_rows - first)
-        for at in range(n_rows):
-            order[at] = int64(first + at) << 32 | keys[KEY_ROWS + at]
-        _add_rows(counter, intp(0), n_rows, counted, scoring)
+        records = offset(counter.records, first * counter.record_bytes)
+        _add_rows(counter, records, min(KEY_ROWS, counter.n_rows - first), counted, scoring)
     if is_open:
         return
     for key in range(n_keys + 2):
@@ -120,7 +142,7 @@ def begin_pass(counter: Counter, box: Box, counted: bool | None, scoring: Any) -
             end = offset(ends, keys[at] + 1)
             place = end[0]
             prefetch(offset(order, place + 16))
-            order[place], end[0] = int64(first + at) << 32 | keys[KEY_ROWS + at], place + 1
+            order[place], end[0] = int64(first + at) << 32 | counter.tags[at], place + 1
 
 
 @inline
@@ -186,9 +208,10 @@ def add_line(
     if n_sorted and not number:
         first, end = intp(counter.ends[key]), intp(counter.ends[key + 1])
     while first < end and not is_set(counter.stop):
-        last = min(first + _RUN_ROWS, end)
-        _add_rows(counter, first, last, counted, scoring)
-        first = last
+        n_rows = min(FETCHED_ROWS, end - first)
+        _fetch(counter, offset(counter.order, first), n_rows)
+        _add_rows(counter, counter.fetched, n_rows, counted, scoring)
+        first += n_rows
     out, width = offset(table, line * n_inner * size), n_inner * size
     atoms = _derived(counter, box, 1, outer)
     if atoms:

@@ -1,6 +1,6 @@
 """Adds rows to their cells, of which so few are open at a time that they stay in the cache.
 
-Counts take a row's bits, and add a byte to every position at once. Doubles are too wide for that,
+Counts take a row's `Packing`, and add a byte to every lane at once. Doubles are too wide for that,
 so sums take a row's bins, and add to one place on each axis. Taking a cell leaves it empty.
 """
 
@@ -12,10 +12,11 @@ from numba import intp
 
 from gpuodt.backends.cpu.bits import lowest_bit
 from gpuodt.backends.cpu.histograms.axes import Axes
-from gpuodt.backends.cpu.histograms.lanes import as_doubles, where_bits
+from gpuodt.backends.cpu.histograms.lanes import as_doubles, spread_bytes, where_above, where_bits
 from gpuodt.backends.cpu.simd import (
     lanes_of,
     load,
+    no_inlining,
     no_unrolling,
     offset,
     prefetch,
@@ -27,9 +28,9 @@ from gpuodt.backends.cpu.simd import (
 )
 from gpuodt.backends.cpu.target import inline, inner
 
-AHEAD = 48  # rows, for which memory is asked before they are due
+AHEAD = 24  # rows, for which memory is asked before they are due
 _FULL = 127  # the weight that a cell's bytes can hold
-_HEAVY = 128  # a row of this weight or more goes past them
+AGAINST = 0x80  # beside the logarithm of a row's weight: it is negative
 
 
 class Counter(NamedTuple):
@@ -39,6 +40,10 @@ class Counter(NamedTuple):
     bins: Any
     n_rows: int
     record_bytes: int
+    n_strands: int  # of the `Packing`, as the next is
+    height: int
+    n_packed: int  # the bytes of a record that are in use
+    cell_bytes: int  # of `narrow`, for one class
     bins_apart: int  # from one axis of `bins` to the next
     n_axes: int
     axes: Axes
@@ -48,14 +53,16 @@ class Counter(NamedTuple):
     stride: int  # from one channel to the next
     size: int  # of a row of sums
     n_open: int  # the most cells that `narrow` and `wide` hold
-    keys: Any  # int32 [2, KEY_ROWS]
+    keys: Any  # int32 [KEY_ROWS]: what some rows are sorted by
+    tags: Any  # the same: their open cell and class, above a byte for their weight
+    fetched: Any  # [FETCHED_ROWS] records
     ends: Any  # int32 [line]: where its rows begin in `order`
     order: Any  # int64 [row + AHEAD]: the row above 32 bits of its tag
     running: Any  # rows of sums: a cell's own, a spare one, and a running sum along each axis
-    # Counts: int8 [cell, class, bit of a record], and int32 [cell, class] for the weight in those.
+    # Counts: int8 [cell, class, lane], and int32 [cell, class] for the weight in those.
     narrow: Any
     weights: Any
-    # Counts: [cell, class, position] for what has left the bytes. Sums: [cell, pair of channels,
+    # Counts: [cell, class, lane] for what has left the bytes. Sums: [cell, pair of channels,
     # bin of each axis in turn, 2], and then two spare channels.
     wide: Any
     has_wide: Any  # int32 [cell, class]
@@ -63,58 +70,71 @@ class Counter(NamedTuple):
 
 
 @inline
-def _add_record(into: Any, bits: Any, n_bytes: int, yes: Any, no: Any) -> None:
-    no_unrolling()
-    step = lanes_of(yes) >> 3
-    for at in range(0, n_bytes, step):
-        store(into, 8 * at, load(into, 8 * at, yes) + where_bits(offset(bits, at), yes, no))
-
-
-@inline
 def _empty_bytes(counter: Counter, cell: int, into: Any, keeps: bool) -> None:
     no_unrolling()
-    narrow, like = offset(counter.narrow, 8 * cell * counter.record_bytes), register(into)
-    none = splat(0, load(narrow, 0, like))
+    narrow, like = offset(counter.narrow, cell * counter.cell_bytes), register(into)
+    none, total = splat(0, load(narrow, 0, like)), splat(narrow[0], like)
     for j in range(0, counter.stride, lanes_of(like)):
         more = widen(load(narrow, j, like), into)
+        if counter.is_signed:
+            more = more + more - total
         store(into, j, load(into, j, like) + more if keeps else more)
         store(narrow, j, none)
     counter.weights[cell] = 0
 
 
 @inner
-def _add_any_row(counter: Counter, cell: int, bits: Any, weight: int) -> None:
+def _add_alike(counter: Counter, records: Any, first: int, last: int, weight: int) -> int:
+    """Add rows while they have the first one's mark and their cells have room. Returns the next."""
     no_unrolling()
-    size, other = counter.record_bytes, -weight * counter.is_signed
-    if weight >= _HEAVY or counter.weights[cell] + weight > _FULL:
-        wide = offset(counter.wide, cell * counter.stride)
-        _empty_bytes(counter, cell, wide, counter.has_wide[cell] > 0)
-        counter.has_wide[cell] = 1
-        if weight >= _HEAVY:
-            for j in range(counter.stride):
-                wide[j] += weight if bits[j >> 3] >> (j & 7) & 1 else other
-            return
-    counter.weights[cell] += weight
-    into, like = offset(counter.narrow, 8 * cell * size), register(counter.narrow)
-    _add_record(into, bits, size, splat(weight, like), splat(other, like))
+    no_inlining()
+    tags, size = counter.tags, counter.record_bytes
+    mark, none = tags[first] & 0xFF, zeros(counter.narrow, 64)
+    yes = splat(-weight if mark & AGAINST else weight, none)
+    like, weights = register(counter.narrow), counter.weights
+    for at in range(first, last):
+        cell = tags[at] >> 8
+        filled = weights[cell] + weight
+        if tags[at] & 0xFF != mark or filled > _FULL:
+            return at
+        weights[cell] = filled
+        ahead = offset(counter.narrow, (tags[at + AHEAD] >> 8) * counter.cell_bytes)
+        prefetch(ahead)
+        prefetch(offset(ahead, 64))
+        record, word = offset(records, at * size), intp(0)
+        into = offset(counter.narrow, cell * counter.cell_bytes)
+        while word < counter.n_strands:
+            counts, left = spread_bytes(offset(record, word), like), counter.height
+            while left:
+                store(into, 0, load(into, 0, none) + where_above(counts, yes))
+                into, counts, left = offset(into, 64), counts - splat(8, like), left - 8
+            word += 8
+        while word < counter.n_packed:
+            store(into, 0, load(into, 0, none) + where_bits(offset(record, word), yes))
+            into, word = offset(into, 64), word + 8
+    return last
 
 
 @inner
-def add_bits(counter: Counter, first: int, last: int) -> None:
+def add_bits(counter: Counter, records: Any, n_rows: int) -> None:
     no_unrolling()
-    order, size, like = counter.order, counter.record_bytes, register(counter.narrow)
-    records, narrow, weights = counter.records, counter.narrow, counter.weights
-    yes, no = splat(1, like), splat(-1 * counter.is_signed, like)
-    for at in range(first, last):
-        ahead, item = offset(records, (order[at + AHEAD] >> 32) * size), order[at]
-        prefetch(ahead)
-        prefetch(offset(ahead, size - 1))
-        bits, cell = offset(records, (item >> 32) * size), item >> 8 & 0xFFFFFF
-        if item & 0xFF or weights[cell] == _FULL:
-            _add_any_row(counter, cell, bits, intp(1) << (item & 0xFF))
-        else:
-            weights[cell] += 1
-            _add_record(offset(narrow, 8 * cell * size), bits, size, yes, no)
+    first = intp(0)
+    while first < n_rows:
+        tag = counter.tags[first]
+        cell, weight = tag >> 8, intp(1) << (tag & (AGAINST - 1))
+        wide = offset(counter.wide, cell * counter.stride)
+        if counter.weights[cell] + weight > _FULL:
+            _empty_bytes(counter, cell, wide, counter.has_wide[cell] > 0)
+            counter.has_wide[cell] = 1
+        if weight <= _FULL:
+            first = _add_alike(counter, records, first, n_rows, weight)
+            continue
+        first = _add_alike(counter, records, first, first + 1, intp(1))
+        narrow = offset(counter.narrow, cell * counter.cell_bytes)
+        total = narrow[0]
+        for j in range(counter.stride):
+            wide[j] += weight * (2 * narrow[j] - total if counter.is_signed else narrow[j])
+            narrow[j] = 0
 
 
 @inline
@@ -131,23 +151,21 @@ def take_bits(counter: Counter, at: int, sums: Any, keeps: bool) -> None:
 
 
 @inner
-def add_bins(counter: Counter, first: int, last: int) -> None:
+def add_bins(counter: Counter, records: Any, n_rows: int) -> None:
     no_unrolling()
-    order, size, two = counter.order, counter.record_bytes, zeros(counter.wide, 2)
+    no_inlining()
+    tags, size, two = counter.tags, counter.record_bytes, zeros(counter.wide, 2)
     n_axes, first_bins = counter.n_axes, counter.axes.first_bins
     n_pairs, n_places = (counter.n_values + 1) >> 1, first_bins[n_axes]
-    for at in range(first, last):
-        ahead, item = offset(counter.records, (order[at + AHEAD] >> 32) * size), order[at]
-        prefetch(ahead)
-        prefetch(offset(ahead, size - 1))
-        record, cell = offset(counter.records, (item >> 32) * size), item >> 8 & 0xFFFFFF
-        bins = offset(record, 16 * n_pairs - 1)
-        for pair in range(n_pairs):
-            into = offset(counter.wide, 2 * (cell * n_pairs + pair) * n_places)
-            value = load(as_doubles(record), 2 * pair, two)
-            for axis in range(1, n_axes):
-                place = 2 * (first_bins[axis] + bins[axis])
-                store(into, place, load(into, place, two) + value)
+    apart = 2 * n_pairs * n_places
+    for pair in range(n_pairs):
+        values = offset(as_doubles(records), 2 * pair)
+        for axis in range(1, n_axes):  # the bins of one axis fit in the first cache
+            into = offset(counter.wide, 2 * (pair * n_places + first_bins[axis]))
+            bins = offset(records, 16 * n_pairs - 1 + axis)
+            for at in range(n_rows):
+                place = (tags[at] >> 8) * apart + 2 * intp(bins[at * size])
+                store(into, place, load(into, place, two) + load(values, at * (size >> 3), two))
 
 
 @inline

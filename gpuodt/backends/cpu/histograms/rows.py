@@ -1,4 +1,4 @@
-"""A cover's rows one by one: the bits of all tests side by side, and a bin for each axis."""
+"""A cover's rows one by one: the answers to all tests side by side, and a bin for each axis."""
 
 from __future__ import annotations
 
@@ -15,12 +15,11 @@ from gpuodt.backends.cpu.target import entry, inline, inner
 class Rows(NamedTuple):
     """A grid's rows, for counts or for sums."""
 
-    # uint8 [row, bytes]. For counts, a bit for whether the literal of each position holds, or for a
-    # balance whether that adds to it. For sums, an even number of doubles and then a bin for each
-    # axis from 1.
+    # uint8 [row, bytes]. For counts, as their `Packing` says. For sums, an even number of doubles
+    # and then a bin for each axis from 1.
     records: Any
     # uint8 [axes + 1, row], with spare room for a whole vector. In the place of axis 0 is the
-    # logarithm of the row's weight. Last comes its class.
+    # logarithm of the row's weight, and AGAINST. Last comes its class.
     bins: Any
 
 

@@ -238,9 +238,9 @@ def select_line(
             )
             if counted is not None:
                 if selector.is_signed:
-                    leaves, stumps = _signed_stumps(pair, board, selector.width)
+                    leaves, stumps = _signed_stumps(pair, board, board.stride)
                 else:
-                    leaves, stumps = class_stumps(pair, board, none, selector.width, True)
+                    leaves, stumps = class_stumps(pair, board, none, board.stride, True)
             if scoring is not None:
                 leaves, stumps = sum_stumps(pair, board, scoring, none, selector.width)
             store(selector.scores, 16 * answer, leaves)

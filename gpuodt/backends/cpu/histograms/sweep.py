@@ -18,7 +18,7 @@ from gpuodt.backends.cpu.target import entry, inner
 
 
 class Layout(NamedTuple):
-    """A `Grid` for compiled code. The last five are as in `Counter`."""
+    """A `Grid` for compiled code. The last nine are as in `Counter`."""
 
     axes: Axes
     offsets: Any
@@ -30,12 +30,18 @@ class Layout(NamedTuple):
     is_signed: bool
     stride: int
     n_open: int
+    n_strands: int
+    height: int
+    n_packed: int
+    cell_bytes: int
 
 
 class Room(NamedTuple):
     """One thread's scratch space. `Counter`, `Selector` and `Board` say what each part holds."""
 
     keys: Any
+    tags: Any
+    fetched: Any
     ends: Any
     order: Any
     running: Any
@@ -128,6 +134,10 @@ def sweep(
         pointer(rows.bins),
         rows.records.shape[0],
         rows.records.shape[1],
+        layout.n_strands,
+        layout.height,
+        layout.n_packed,
+        layout.cell_bytes,
         rows.bins.shape[1],
         len(layout.axes.is_nested),
         axes,
@@ -138,6 +148,8 @@ def sweep(
         size,
         layout.n_open,
         pointer(room.keys),
+        pointer(room.tags),
+        pointer(room.fetched),
         pointer(room.ends),
         pointer(room.order),
         pointer(room.running),

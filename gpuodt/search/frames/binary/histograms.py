@@ -100,7 +100,7 @@ class Histograms:
 
     @cached_property
     def _layouts(self) -> list[list[Axis]]:
-        """Subsets of categories make far fewer axes by their atoms, which not all kernels take."""
+        """Subsets of categories make far fewer axes by their atoms, but each takes more room."""
         data = self._space.data
         return [find_axes(data, most) for most in (MAX_AXIS, 0)[data.categories is None :]]
 
