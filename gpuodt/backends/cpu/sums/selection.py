@@ -121,10 +121,32 @@ def _stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any
 
 
 @inline
+def _squared(weight: Any, output: Any, unit: float) -> Any:
+    return floor(output * output / maximum(weight, splat(1.0, weight)) * splat(unit, weight))
+
+
+@inline
+def _one_output_stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any:
+    """`_stumps` without a branch, so that other work goes on beside the divisions."""
+    no_unrolling()
+    k, unit = intp(0), scoring.unit
+    weight = spread_heads(_passing(pair, board, k, i, intp(0)))
+    output = spread_heads(_passing(pair, board, k + 1, i, intp(0)))
+    best = _squared(weight, output, unit)
+    leaves = heads(best)
+    for j in range(0, end, lanes_of(register(board.cells))):
+        w, s = _passing(pair, board, k, i, j), _passing(pair, board, k + 1, i, j)
+        best = maximum(best, _squared(w, s, unit) + _squared(weight - w, output - s, unit))
+    return leaves, fold_maximum(best)
+
+
+@inline
 def sum_stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any:
     """The scores of the eight covers as leaves, and under their best positions before `end`."""
     if scoring.kind == LEAST_SUM and board.channels == 1:
         return _two_way_stumps(pair, board, i, end)
+    if scoring.kind == SQUARED and board.channels == 2 and board.min_leaf == 1:
+        return _one_output_stumps(pair, board, scoring, i, end)
     return _stumps(pair, board, scoring, i, end)
 
 
