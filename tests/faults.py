@@ -104,6 +104,9 @@ FAULTS = {
             "if True or inside ==",
         ),
         "the compiled key lacks the depth": ("0 if rules.any_depth else node.depth\n", "0\n"),
+        "a branch that is put off changes its rank": ("lane_row(level, RANK)[lane]", "node.at"),
+        "the tie rule takes a tree out of order": ("limits |= _TIES", "limits |= 0"),
+        "a closed node stays busy": (" - BUSY * was_opened", ""),
     },
     ("backends/cpu/children.py", "search/test_children.py"): {
         "a test is not offered to the last triple": (

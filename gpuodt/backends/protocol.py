@@ -223,8 +223,9 @@ class SubtreeSearch:
     lower: int  # a cost that no such subtree falls below
     bound: int  # only subtrees that cost less are of use
     allowance: int  # of work, in units of about a nanosecond
-    # Under a limit on discrepancies, try a branch only once it is known to be good without one.
-    screens: bool = False
+    # Under a limit on discrepancies: keep the first of the best trees, in the order of the tests.
+    ties: bool = False
+    screens: bool = False  # with `ties`, try a branch only once it is good without the limit
 
 
 class Searched(NamedTuple):
@@ -244,7 +245,8 @@ class SearchRules(NamedTuple):
     min_leaf: int
     any_depth: bool  # no depth is handed down
     block_depth: int  # nodes of at most this depth have no limit on discrepancies
-    screens: bool = False  # each search sets this
+    ties: bool = False  # each search sets this and the next
+    screens: bool = False
 
 
 class SubtreeSearcher(Protocol):

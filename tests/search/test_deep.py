@@ -8,6 +8,7 @@ import pytest
 from gpuodt import OptimalTreeClassifier, OptimalTreeRegressor
 from gpuodt.backends import open_subtree_search
 from gpuodt.backends.cpu.deep import backend as compiled
+from gpuodt.backends.cpu.deep import state
 from gpuodt.backends.protocol import Cancelled, SearchRules, Stop, SubtreeSearch
 from gpuodt.data.bitsets import pack
 from gpuodt.objectives.prices import Prices
@@ -27,23 +28,23 @@ FRAMES = replace(CPU, cache_entries=10**9)  # any switch for experiments leaves 
 DEEP = [5, 6, 7, None]
 
 
-def searcher(data, problem, most_bytes=1 << 24):
+def searcher(data, problem, most_bytes=1 << 24, streams=1):
     prices = Prices.of(problem.split_penalty, data.n_rows)
     rules = SearchRules(prices.error, prices.split, problem.min_leaf, problem.max_depth is None, 4)
-    search = compiled.CpuSearch(data, rules, 1, most_bytes)
+    search = compiled.CpuSearch(data, rules, streams, most_bytes)
 
     def ask(bound=INFINITE, allowance=10**12, discrepancies=UNLIMITED, screens=False, stop=None):
         depth = UNLIMITED if problem.max_depth is None else problem.max_depth
-        job = SubtreeSearch((), depth, discrepancies, 0, bound, allowance, screens)
+        job = SubtreeSearch((), depth, discrepancies, 0, bound, allowance, screens, screens)
         return search.sweep(job, stop or Stop())
 
     return ask, prices
 
 
-def check_search(X, y, problem, data=None, seed=0):
+def check_search(X, y, problem, data=None, seed=0, streams=1):
     """Under rising bounds and short allowances, and then to the end, on one table."""
     data = data or bitsets(X, y)
-    ask, prices = searcher(data, problem)
+    ask, prices = searcher(data, problem, streams=streams)
     best = naive.optimum(X, y, problem.max_depth, problem.min_leaf, problem.split_penalty)
     best = int(best * prices.error)
     rng = np.random.default_rng(seed)
@@ -131,6 +132,75 @@ def test_a_full_table_is_emptied_and_a_stop_is_heard():
     (stop := Stop()).set()
     with pytest.raises(Cancelled):
         ask(stop=stop)
+
+
+@pytest.fixture
+def stores(monkeypatch):
+    """Threads start at once. Lists the table of each call of the kernel."""
+    found, search = [], compiled.search
+    monkeypatch.setattr(compiled, "_WORK_A_THREAD", 1)
+    monkeypatch.setattr(compiled, "search", lambda *job: found.append(job[1]) or search(*job))
+    return found
+
+
+def heads(store):
+    """Of the entries in use."""
+    return (store.slots[store.slots != 0] & 0xFFFFFFFF) - 1, state.HEAD
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_branches_that_are_put_off_are_searched_within_their_own_discrepancies(seed, stores):
+    """Marks in the table stand for other threads that never finish."""
+    X, y, problem = hard_problem(seed, DEEP, n_tests=(8, 10))
+    data, rng = bitsets(X, y), np.random.default_rng(seed)
+    with open_driver(data, problem, FRAMES, Budget(FRAMES)) as (_, root):
+        is_block = root.is_block
+    for limit in (1, 3, UNLIMITED):
+        best = searcher(data, problem)[0](discrepancies=limit).upper
+        ask, _ = searcher(data, problem)
+        ask(discrepancies=limit)
+        entries, used = stores[-1].entries, heads(stores[-1])
+        entries[:, state.LOWER], entries[used] = 0, state.BUSY * (rng.random(len(used[0])) < 0.6)
+        assert ask(discrepancies=limit)[:2] == (best, best)
+        if limit < UNLIMITED and not is_block:  # which has a rule of its own
+            stores[-1].entries[heads(stores[-1])] &= -state.TESTS
+            in_order = searcher(data, problem)[0](best + 1, discrepancies=limit, screens=True)
+            again = ask(best + 1, discrepancies=limit, screens=True)
+            assert again.codes[0] == in_order.codes[0]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_threads_find_the_optimum_with_true_bounds_on_the_way(seed, stores):
+    check_search(*hard_problem(seed, DEEP, n_tests=(8, 9)), seed=seed, streams=2 + seed % 3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_threads_that_race_over_a_growing_table_prove_the_same_tree(seed, stores, monkeypatch):
+    monkeypatch.setattr(deep.lattice, "lay_out", lambda *_: None)
+    monkeypatch.setattr(deep.DeepKernels, "_beats_sweeps", lambda *_: True)
+    monkeypatch.setattr(compiled, "_FIRST_ENTRIES", 16)
+    data, problem = noise(150 + seed, 15), Problem([6, 6, None][seed % 3], 1 + seed % 2, seed / 4)
+    alone = solve(data, problem, CPU)
+    together = solve(data, problem, replace(CPU, n_jobs=4))
+    assert together.result.optimal
+    assert naive.as_tuples(together.nodes) == naive.as_tuples(alone.nodes)
+    assert not (stores[-1].entries[heads(stores[-1])] % state.TESTS).any()
+
+
+def test_threads_share_the_work_and_end_at_a_full_table(stores, monkeypatch):
+    stacks, pose = {}, compiled._pose
+    monkeypatch.setattr(
+        compiled, "_pose", lambda *job: stacks.update({id(job[0]): job[0]}) or pose(*job)
+    )
+    data, problem = noise(300, 20), Problem(6)
+    found = searcher(data, problem, 1 << 26, streams=2)[0]()
+    assert [stack.counters[state.N_SOLVED] > 0 for stack in stacks.values()] == [True, True]
+    alone = searcher(data, problem, 1 << 26)[0]()
+    assert found[:2] == alone[:2]
+    assert found.n_subtrees < 1.5 * alone.n_subtrees
+    ask, _ = searcher(data, problem, 50_000, streams=3)
+    for cut_short in (ask(), ask()):
+        assert cut_short.lower < alone.upper <= cut_short.upper
 
 
 @pytest.fixture(params=["whole", "search", "mixed"])

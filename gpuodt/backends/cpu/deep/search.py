@@ -2,19 +2,23 @@
 
 It solves the same subproblems as the frames of `search.frames.binary`, and ranks tests as they do,
 so a limit on discrepancies means the same here. Wherever it stops, its bounds are true.
+
+Several threads may search one node over one table. Each puts off a branch whose child another has
+open, and joins in there when no other branch is left (as in Weill's ABDADA, 1996).
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from numba import boolean
 
 from gpuodt.backends.cpu.bits import is_set
 from gpuodt.backends.cpu.deep import covers
 from gpuodt.backends.cpu.deep.covers import lane_row, word_row
 from gpuodt.backends.cpu.deep.state import (
     ALL,
+    BUSY,
     FIRST_TEST,
     FLOOR_YES,
     KEPT,
@@ -23,10 +27,10 @@ from gpuodt.backends.cpu.deep.state import (
     MASK,
     MET_ROWS,
     MOST_NO,
-    N_ENTRIES,
     N_SOLVED,
     NO,
     ORDER,
+    RANK,
     ROWS,
     SIDE_LOWER,
     SIDE_TREE,
@@ -34,8 +38,8 @@ from gpuodt.backends.cpu.deep.state import (
     STAMP,
     STUMP,
     STUMP_NO,
-    TEST,
     TEST_OF,
+    TESTS,
     UPPER,
     WORK,
     YES,
@@ -43,13 +47,14 @@ from gpuodt.backends.cpu.deep.state import (
     Stack,
     Store,
 )
-from gpuodt.backends.cpu.deep.table import find
+from gpuodt.backends.cpu.deep.table import Table, find, has_room, lock, table_of, unlock
 from gpuodt.backends.cpu.simd import no_unrolling, offset, pointer
 from gpuodt.backends.cpu.target import entry, inline, inner
 from gpuodt.backends.protocol import SearchRules
 
 UNLIMITED = 2**30  # as a depth or a number of discrepancies
-_NEVER = 2**60  # as a cost
+NEVER = 2**60  # as a cost
+_TIES = 1 << 31  # in a key, between its discrepancies and its depth
 
 
 @inline
@@ -81,16 +86,18 @@ def _side_rows(node: Any, level: Level, lane: int, answer: int) -> int:
 
 
 @entry
-def search(stack: Stack, store: Store, rules: SearchRules, allowance: int, stop: Any) -> bool:
+def search(
+    stack: Stack, store: Store, rules: SearchRules, allowance: int, stop: Any, over: Any
+) -> bool:
     """Work on the node at level 1, and say whether it was solved or shown to cost its bound.
 
-    The work ends sooner at `allowance`, at `stop`, and when the table or the stack is full.
+    The work ends sooner at `allowance`, at either flag, and when the table or the stack is full.
     """
     no_unrolling()
-    frames, counters = stack.frames, pointer(store.counters)
-    entries, slots, width = pointer(store.entries), pointer(store.slots), store.entries.shape[1]
-    packed = level_of(stack, len(frames)).bits
-    at, is_new, goes_on = 1, True, True
+    frames, counters = stack.frames, pointer(stack.counters)
+    table, packed = table_of(store, counters), level_of(stack, len(frames)).bits
+    goes_on = is_new = has_room(table)
+    at = int(goes_on)
     while at:
         parent, above, node, level = (
             frames[at - 1],
@@ -102,8 +109,12 @@ def search(stack: Stack, store: Store, rules: SearchRules, allowance: int, stop:
         if is_new:
             covers.count(parent, above, node, level)
             _name(parent, above, node, level, rules, stack.keys.shape[1])
-            _recall(node, level, rules, entries, width, slots, len(store.slots), counters)
             counters[WORK] += 64 + parent.n_words * parent.n_lanes // 16
+            may_wait = parent.at + parent.put_off < parent.n_branches
+            if not _recall(node, level, rules, table, may_wait):
+                _put_off(parent, above)
+                at, is_new = at - 1, False
+                continue
             is_open = node.lower < min(node.bound, node.upper)
             if is_open:
                 counters[STAMP] += 1
@@ -129,12 +140,12 @@ def search(stack: Stack, store: Store, rules: SearchRules, allowance: int, stop:
                 )
         if is_open and _has_child(node, level, rules):
             goes_on &= counters[WORK] < allowance and not is_set(pointer(stop))
-            goes_on &= counters[N_ENTRIES] < len(store.entries) and at + 1 < len(frames)
+            goes_on &= not is_set(pointer(over)) and at + 1 < len(frames) and has_room(table)
             if goes_on:
                 _pose_child(node, level, frames[at + 1], level_of(stack, at + 1), rules)
                 at, is_new = at + 1, True
                 continue
-        _close(node, level, rules, offset(entries, node.entry * width), is_open)
+        _close(node, level, rules, offset(table.entries, node.entry * table.width), is_open)
         if at > 1:
             _learn(parent, above, node, level, rules)
         at, is_new = at - 1, False
@@ -173,33 +184,57 @@ def _name(
 
 
 @inner
-def _recall(
-    node: Any,
-    level: Level,
-    rules: SearchRules,
-    entries: Any,
-    width: int,
-    slots: Any,
-    n_slots: int,
-    counters: Any,
-) -> None:
-    """Take in what the table knows, and give the node an entry there."""
+def _recall(node: Any, level: Level, rules: SearchRules, table: Table, may_wait: bool) -> bool:
+    """Take in what the table knows, and give the node an entry there.
+
+    False if it is left to another thread for now. If it is unsettled otherwise, it becomes busy.
+    """
     depth = 0 if rules.any_depth else node.depth
+    limits = node.discrepancies << 32 | depth
     if node.discrepancies < UNLIMITED:  # a bound on all trees holds for those within the limit
-        level.key[0] = UNLIMITED << 32 | depth
-        number = find(entries, width, slots, n_slots, level.key, np.int64(-1))
-        if number >= 0:
-            node.lower = max(node.lower, entries[number * width + LOWER])
-    level.key[0] = node.discrepancies << 32 | depth
-    node.entry = find(entries, width, slots, n_slots, level.key, counters[N_ENTRIES])
-    node.test = 0
-    known = offset(entries, node.entry * width)
-    if node.entry == counters[N_ENTRIES]:
-        counters[N_ENTRIES] += 1
-        return
+        _take_bound(node, level, table, UNLIMITED << 32 | depth)
+        if rules.ties:  # which has no use for a tree that was found out of order
+            _take_bound(node, level, table, limits)
+            limits |= _TIES
+    level.key[0] = limits
+    node.entry, node.test = find(table, level.key, boolean(True)), 0
+    known = offset(table.entries, node.entry * table.width)
+    head = lock(known)
+    _take_in(node, known, head)
+    is_open = node.lower < min(node.bound, node.upper)
+    waits = is_open and may_wait and head % TESTS >= BUSY
+    unlock(known, head + BUSY * (is_open and not waits))
+    return not waits
+
+
+@inline
+def _take_bound(node: Any, level: Level, table: Table, limits: int) -> None:
+    """From the entry of the same rows under other limits, if there is one."""
+    level.key[0] = limits
+    number = find(table, level.key, boolean(False))
+    if number >= 0:
+        known = offset(table.entries, number * table.width)
+        head = lock(known)
+        node.lower = max(node.lower, known[LOWER])
+        unlock(known, head)
+
+
+@inline
+def _take_in(node: Any, known: Any, head: int) -> None:
+    """From a locked entry. Its tree stays unless another costs less."""
     node.lower = max(node.lower, known[LOWER])
-    if known[TEST] and known[UPPER] <= node.upper:
-        node.upper, node.test, node.no, node.yes = known[UPPER], known[TEST], known[NO], known[YES]
+    if head >= TESTS and known[UPPER] <= node.upper:
+        node.upper, node.test = known[UPPER], head // TESTS
+        node.no, node.yes = known[NO], known[YES]
+
+
+@inline
+def _put_off(node: Any, level: Level) -> None:
+    """Bring the next branch that has not been found busy to the front, if there is one."""
+    order, node.asked = offset(lane_row(level, ORDER), node.at), -1
+    node.put_off += 1
+    last = min(node.put_off, node.n_branches - node.at - 1)
+    order[0], order[last] = order[last], order[0]
 
 
 @inner
@@ -229,8 +264,8 @@ def _open(node: Any, level: Level, rules: SearchRules, merits: Any) -> None:
             lower[lane], upper[lane] = least, best if is_free else leaf
             _sides(level, SIDE_TREE, answer)[lane] = STUMP if upper[lane] < leaf else LEAF
 
-    node.at, node.asked, node.n_branches, node.pruned = 0, -1, 0, _NEVER
-    node.screens = rules.screens and not is_free
+    node.at, node.asked, node.n_branches, node.pruned = 0, -1, 0, NEVER
+    node.screens, node.put_off = rules.screens and not is_free, 0
     for lane in range(FIRST_TEST, node.n_tried if is_free else 0):
         _offer(node, level, lane, split)
     for lane in range(FIRST_TEST, node.n_tried):
@@ -244,6 +279,8 @@ def _open(node: Any, level: Level, rules: SearchRules, merits: Any) -> None:
         merits[place], order[place] = merit, lane
         node.n_branches += 1
     node.n_branches = min(node.n_branches, node.discrepancies + 1)
+    for rank in range(0 if is_free else node.n_branches):
+        lane_row(level, RANK)[order[rank]] = rank
 
 
 @inline
@@ -261,7 +298,7 @@ def _merit(node: Any, level: Level, lane: int) -> float:
 @inline
 def _offer(node: Any, level: Level, lane: int, split: int) -> None:
     cost = _sides(level, SIDE_UPPER, 0)[lane] + _sides(level, SIDE_UPPER, 1)[lane] + split
-    # Within a limit on discrepancies, the tree that is kept is the first that costs so little.
+    # Under `ties`, the tree that is kept within a limit is the first that costs so little.
     if cost < node.upper and (node.discrepancies == UNLIMITED or cost < node.bound):
         node.upper, node.test = cost, lane_row(level, TEST_OF)[lane]
         node.no, node.yes = _sides(level, SIDE_TREE, 0)[lane], _sides(level, SIDE_TREE, 1)[lane]
@@ -276,7 +313,7 @@ def _doubt(level: Level, lane: int, answer: int) -> int:
 def _worth(node: Any, level: Level, lane: int, answer: int, rules: SearchRules) -> int:
     """A side that costs this much does no better than to get all its rows wrong in its sibling."""
     if node.discrepancies < UNLIMITED:
-        return _NEVER
+        return NEVER
     return _side_rows(node, level, lane, answer) * rules.error - rules.split
 
 
@@ -284,7 +321,7 @@ def _worth(node: Any, level: Level, lane: int, answer: int, rules: SearchRules) 
 def _branch_lower(node: Any, level: Level, lane: int, rules: SearchRules) -> int:
     no, yes = _sides(level, SIDE_LOWER, 0)[lane], _sides(level, SIDE_LOWER, 1)[lane]
     if no >= _worth(node, level, lane, 0, rules) or yes >= _worth(node, level, lane, 1, rules):
-        return _NEVER
+        return NEVER
     return int(no + yes + rules.split)
 
 
@@ -300,6 +337,7 @@ def _has_child(node: Any, level: Level, rules: SearchRules) -> bool:
             return False
         if _branch_lower(node, level, lane, rules) >= min(node.bound, node.upper):
             node.at, node.screens = node.at + 1, rules.screens and node.discrepancies < UNLIMITED
+            node.put_off = 0
             continue
         no, yes = _doubt(level, lane, 0), _doubt(level, lane, 1)
         if no or yes:
@@ -313,7 +351,7 @@ def _has_child(node: Any, level: Level, rules: SearchRules) -> bool:
             return True
         # The branch has passed its screening, whose trees may spend too many discrepancies.
         node.screens = False
-        _sides(level, SIDE_UPPER, 0)[lane] = _sides(level, SIDE_UPPER, 1)[lane] = _NEVER
+        _sides(level, SIDE_UPPER, 0)[lane] = _sides(level, SIDE_UPPER, 1)[lane] = NEVER
     return False
 
 
@@ -326,7 +364,7 @@ def _pose_child(node: Any, level: Level, child: Any, below: Level, rules: Search
         word_row(below, MASK)[word] = (bits[lane] ^ (answer - 1)) & bits[ALL]
     child.depth = UNLIMITED if rules.any_depth else node.depth - 1
     is_free = node.screens or node.discrepancies == UNLIMITED
-    child.discrepancies = UNLIMITED if is_free else node.discrepancies - node.at
+    child.discrepancies = UNLIMITED if is_free else node.discrepancies - lane_row(level, RANK)[lane]
     room = min(node.bound, node.upper) - rules.split - _sides(level, SIDE_LOWER, 1 - answer)[lane]
     if node.asked < node.at and _doubt(level, lane, answer) <= _doubt(level, lane, 1 - answer):
         # Work grows steeply with the bound, so the first side is asked for half of what is missing.
@@ -342,15 +380,17 @@ def _pose_child(node: Any, level: Level, child: Any, below: Level, rules: Search
 
 @inner
 def _close(node: Any, level: Level, rules: SearchRules, known: Any, was_opened: bool) -> None:
-    """Write a node's bounds to its entry."""
+    """Merge a node's bounds with those of its entry."""
     no_unrolling()
     if was_opened:
         least = min(node.upper, node.pruned)
         for at in range(node.n_branches):
             least = min(least, _branch_lower(node, level, lane_row(level, ORDER)[at], rules))
         node.lower = max(node.lower, least)
-    known[LOWER], known[UPPER] = node.lower, node.upper
-    known[TEST], known[NO], known[YES] = node.test, node.no, node.yes
+    head = lock(known)
+    _take_in(node, known, head)
+    known[LOWER], known[UPPER], known[NO], known[YES] = node.lower, node.upper, node.no, node.yes
+    unlock(known, node.test * TESTS + head % TESTS - BUSY * was_opened)
     if node.test:
         node.tree = node.entry
 

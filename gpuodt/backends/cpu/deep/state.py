@@ -29,27 +29,32 @@ FRAME = np.dtype(
             *("n_branches", "at", "answer"),  # the branches in order, and the child that is open
             "screens",  # whether the branch is first being solved with no limit on discrepancies
             "asked",  # the last branch for which a child was opened, as a place in that order
+            "put_off",  # the branches from `at` on that other threads were found to be at work on
             "pruned",  # the least bound of the branches that never entered that order
         )
     ]
 )
 
 # An entry is these, then its key: its limits, and a bit for each literal that holds on its rows.
-LOWER, UPPER, TEST, NO, YES, KEY = range(6)
+LOWER, UPPER, HEAD, NO, YES, KEY = range(6)
+# HEAD is the test on top of its tree times TESTS, plus BUSY for each thread that has it open, plus
+# LOCKED. UPPER, NO and YES mean nothing without a test.
+LOCKED, BUSY, TESTS = 1, 2, 1 << 32
 
 # The rows of `Level.lanes`. The first three are by the lanes of the parent, as is `Level.met`.
 MET_ROWS, MOST_NO, MOST_YES, TEST_OF, ROWS, KEPT, STUMP_NO, STUMP_YES, FLOOR_YES, ORDER = range(10)
-N_LANE_ROWS = 10
+RANK, N_LANE_ROWS = 10, 11  # a lane's first place in ORDER
 # The rows of `Level.words`. MASK is by the words of the parent.
 MASK, CLASS, SHIFT, CLASS_END = range(4)
 # The rows of `Level.sides`, each for "no" and then for "yes".
 SIDE_LOWER, SIDE_UPPER, SIDE_TREE = 0, 2, 4
 
-N_ENTRIES, WORK, STAMP, N_SOLVED = range(4)  # in `Store.counters`
+# In `Stack.counters`. The last two are the range of entries that its thread has yet to use.
+WORK, STAMP, N_SOLVED, NEXT_ENTRY, OWN_END = range(5)
 
 
 class Stack(NamedTuple):
-    """The arrays of all levels. Level 0 holds the whole table."""
+    """One thread's arrays for all levels. Level 0 holds the whole table."""
 
     frames: Any  # FRAME [levels]
     bits: Any  # int32 [levels + 1, words, stride]; the last is scratch
@@ -60,6 +65,7 @@ class Stack(NamedTuple):
     keys: Any  # int64 [levels, key words]
     merits: Any  # float64 [stride]
     seen: Any  # int64 [a power of two]: a hash table of lanes, to find equal tests
+    counters: Any  # int64, with a cache line to spare
 
 
 class Level(NamedTuple):
@@ -83,4 +89,4 @@ class Store(NamedTuple):
     # int64 [a power of two, at least twice the capacity]: the upper half of a key's hash, and its
     # entry's number from 1.
     slots: Any
-    counters: Any  # int64 [4]
+    n_claimed: Any  # int64 [1]: the entries that threads have taken

@@ -60,7 +60,7 @@ class DeepKernels:
         self._counts = is_counted and not obstacle(Feature.SUBTREE_SEARCH, features)
         self._is_spread = options.client is not None
         self._is_saved = options.checkpoint is not None
-        self.screens = False  # as in `SubtreeSearch`
+        self.ties = self.screens = False  # as in `SubtreeSearch`
         self._error_rate: float | None = None  # avoidable errors for each row
         self._try_seconds = _TRY_SECONDS
         self._root_seconds = 0.0  # that the lattice of all rows may take
@@ -117,9 +117,7 @@ class DeepKernels:
         """Whether to try the root again and again. Its table then does better than frames would."""
         if not (self._searcher and self.searches(root)) or self._searcher.has_overflowed:
             return False
-        if self._is_saved or self._is_spread:
-            return False
-        return self.streams == 1 or self._is_pruned_well(root)
+        return not (self._is_saved or self._is_spread)
 
     def sweep(self, request: BlockRequest, stop: Stop) -> tuple[Entry, int]:
         """What is known of the node afterwards, and how many subtrees of depth 2 that took."""
@@ -132,7 +130,7 @@ class DeepKernels:
                 depth = UNLIMITED if self._space.any_depth else node.depth
                 asked = depth, node.discrepancies, request.lower, request.bound
                 work = int(seconds * _WORK_A_SECOND)
-                job = SubtreeSearch(node.cover.itemset, *asked, work, self.screens)
+                job = SubtreeSearch(node.cover.itemset, *asked, work, self.ties, self.screens)
                 lower, upper, codes, solved = self._searcher.sweep(job, stop)
                 tree, n_subtrees = np.array(codes, "<i4").tobytes(), n_subtrees + solved
                 entry = Entry(lower, upper, tree, min(node.discrepancies, UNCOUNTED))

@@ -267,7 +267,7 @@ class BinaryStages:
         space, passes = self._space, self._incumbent.passes
         roots = [self._within(n) for n in limits if passes.get(n, NO_BOUND) <= optimum]
         # Unless a tree at the floor ended it, the proof left bounds that rule most branches out.
-        self._deep.screens = optimum > self._floor
+        self._deep.ties, self._deep.screens = True, optimum > self._floor
         if (
             self._tried_seconds
             and (found := self._first_tree_by_kernel(roots, optimum)) is not None
