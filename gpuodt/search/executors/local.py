@@ -26,6 +26,7 @@ from gpuodt.search.result import Result
 # A sweep this short runs on the calling thread: it delays no time limit or Ctrl-C.
 _INLINE_SECONDS = 0.02
 _BATCH_BYTES = 1 << 25
+_WAVE_BATCHES = 3  # a longer wave spares the driver steps, but sweeps more that proves needless
 
 
 class _Flight(NamedTuple):
@@ -68,7 +69,8 @@ class LocalExecutor:
     def wave_size(self, n_tests: int, rows: int, limited: bool, n_waiting: float) -> int:
         """Waves start small, as an easy optimum may end the search."""
         backend, depth = self._space.backend, self._space.block_depth
-        aim = min(backend.batch_seconds, max(self._seconds / 4, backend.batch_seconds / 50))
+        longest = _WAVE_BATCHES * backend.batch_seconds
+        aim = min(longest, max(self._seconds / 4, backend.batch_seconds / 50))
         room = min(_BATCH_BYTES, self._memory.limit // (4 * (TABLE_COPIES + backend.streams)))
         by_time = aim / block_seconds(backend, max(n_tests, 3), rows, depth)
         return max(1, min(int(by_time), room // self._space.table_bytes(n_tests, depth, limited)))
