@@ -3,10 +3,10 @@
 Parts:
   one       one core, on generated tables
   real      one core, on flights, skin and adult (under tables/ and binary/ in the data folder)
-  millions  two cores, with the peak memory of the process beside the input
+  millions  two cores, with the memory of the process before the fit and at its peak
   defaults  default settings at depth 4, on numeric/NAME.txt.gz
   threads   two threads beside two processes
-  pruning   the share of a sweep that bounds along the columns could not spare
+  pruning   two cores, on fine cuts with and without the bound along the columns
   plot      both sweeps against rows and bins, as sweeps.png
 """
 
@@ -18,6 +18,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from functools import partial
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -41,12 +42,17 @@ def warm_up(is_real=False):
         make(5, 5, is_real, None).fit(*long_table(n_rows, 6, is_real))
 
 
+def _peak_bytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024)
+
+
 def fit_generated(n_rows, n_columns, bins, depth, is_real, cap, n_jobs=1):
     warm_up(is_real)
     X, y = long_table(n_rows, n_columns, is_real)
+    before = _peak_bytes()
     seconds, model = time_fit(partial(make, depth, bins, is_real, cap, n_jobs), X, y, 3, 3)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    sizes = X.nbytes + y.nbytes, peak * (1 if sys.platform == "darwin" else 1024)
+    sizes = X.nbytes + y.nbytes, before, _peak_bytes()
     return cells(seconds, model), [f"{size / 1e6:,.0f}" for size in sizes]
 
 
@@ -85,7 +91,8 @@ def real(options, report):
 
 
 def millions(options, report):
-    report.table("Rows x 16 columns", "Bins", "Depth", "Seconds", "Errors", "Input, MB", "Peak, MB")
+    sizes = "Input, MB", "Before the fit, MB", "Peak, MB"
+    report.table("Rows x 16 columns", "Bins", "Depth", "Seconds", "Errors", *sizes)
     for n_rows in options.rows:
         for bins, depth in [(32, 4), (8, 5)]:
             case = n_rows, 16, bins, depth, False, options.cap, 2
@@ -118,7 +125,8 @@ def _timed(case, n_jobs, barrier=None):
 def threads(options, report):
     cases = [((1_000_000, 12), 4, 32), ((1_000_000, 12), 5, 8), ((1_000_000, 16), 3, None)]
     cases += [((300_000, 12), 4, None), ("splice-1", 4, None), ("spambase", 5, None)]
-    cases += [("vehicle", 5, None), ("yeast", 6, None)]
+    cases += [("vehicle", 5, None), ("yeast", 6, None), ("diabetes", 6, None)]
+    cases += [("australian-credit", 6, None), ("anneal", 7, None), ("kr-vs-kp", 7, None)]
     report.table("Table", "Depth", "Bins", "One thread, s", "Two, s", "Two processes, s", "Share")
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(2, context) as pool, context.Manager() as manager:
@@ -129,38 +137,43 @@ def threads(options, report):
             report.row(*case[:2], case[2] or "", *times, f"{apart / 2 / both:.0%}")
 
 
-def pruning(options, report):
-    """Each column's cuts are bisected as roots, under the interval bound and the known optimum."""
-    from gpuodt.search.frames.binary import histograms, tuples
+def _fit_with_boxes(make_model, X, y):
+    """The fit, and the share of its root's estimated work that was swept."""
+    from gpuodt.search.frames.binary import histogram_batch, histograms
 
-    report.table("Table at 32 bins, depth 4", "Roots left", "Triples that hold one")
-    tables = {"generated": long_table(60_000, 8)}
-    for name in ("eeg", "htru", "magic", "occupancy", "rice", "room", "wilt"):
+    init, batches = histogram_batch.HistogramBatch.__init__, []
+    with (
+        mock.patch.object(histograms.Estimate, "seconds", 0.0),
+        mock.patch.object(
+            histogram_batch.HistogramBatch,
+            "__init__",
+            lambda batch, *rest: batches.append(batch) or init(batch, *rest),
+        ),
+    ):
+        found = time_fit(make_model, X, y, 0, 1)
+    root = batches[0]
+    return found, root._each[root._tuples.is_swept].sum() / root._each.sum()
+
+
+def pruning(options, report):
+    """At 32 bins, axes are halved to give the bound a coarse grid of 16."""
+    from gpuodt.search.frames.binary import boxes, histograms
+
+    warm_up()
+    tables = {"generated": long_table(50_000, 5)}
+    for name in ("occupancy", "wilt"):
         table = np.loadtxt(options.data / "numeric" / f"{name}.txt.gz")
         tables[name] = table[:, 1:], table[:, 0]
-    for name, (X, y) in tables.items():
-        spy = mock.patch.object(tuples, "best_trees", wraps=tuples.best_trees)
-        with spy as read, mock.patch.object(histograms.Estimate, "seconds", 0.0):
-            model = make(4, 32, False, None).fit(X, y)
-        job, table = next(c.args for c in reversed(read.call_args_list) if c.args[0].depth == 4)
-        cells = table.errors[0, 0].astype(np.int64)
-        cells = np.minimum(cells, cells.transpose(1, 0, 3, 2))
-        margins = (cells[:, 0] + cells[:, 1])[:, 1:, 1:].min(axis=-1)
-        prepared, by_column = model._memory.training.prepared, {}
-        for at, source in enumerate(prepared.bits.sources(job.tests[0, 1:])):
-            test, low = (question := prepared.questions[source]).test, question.low
-            yes = int((X[:, test.column] <= low).sum())
-            sides = (margins[:, at] + (len(y) - yes, yes)) // 2
-            by_column.setdefault(test.column, []).append((test.position, *sides))
-        n_left = 0
-        for cuts in by_column.values():
-            _, above, below = zip((0, 0, 0), *sorted(cuts), (0, 0, 0), strict=True)
-            for low, high in (intervals := [(0, len(cuts) + 1)]):
-                if high - low > 1 and below[low] + above[high] <= model.result_.objective:
-                    n_left, middle = n_left + 1, (low + high) // 2
-                    intervals += (low, middle), (middle, high)
-        share = n_left / margins.shape[1]
-        report.row(name, f"{share:.0%}", f"{1 - (1 - share) ** 3:.0%}")
+    report.table("Table of 5 columns", "Bins", "Depth", "Swept", "Seconds", "Without the bound")
+    for name, (bins, depth) in product(tables, [(32, 4), (128, 4), (512, 3)]):
+        make_model = partial(make, depth, bins, False, options.cap, 2)
+        halved = mock.patch.multiple(histograms, _TABLE_SUMS=0, _LEAST_AXIS=16)
+        with halved if bins == 32 else nullcontext():
+            found, share = _fit_with_boxes(make_model, *tables[name])
+            with mock.patch.object(boxes.Boxes, "live", lambda *_: True):
+                whole, _ = _fit_with_boxes(make_model, *tables[name])
+        assert cells(*found)[1] == cells(*whole)[1]
+        report.row(name, bins, depth, f"{share:.0%}", cells(*found)[0], cells(*whole)[0])
 
 
 def plot(options, report):
