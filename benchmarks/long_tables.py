@@ -150,7 +150,7 @@ def _fit_with_boxes(make_model, X, y):
             lambda batch, *rest: batches.append(batch) or init(batch, *rest),
         ),
     ):
-        found = time_fit(make_model, X, y, 0, 1)
+        found = time_fit(make_model, X, y, most=1)
     root = batches[0]
     return found, root._each[root._tuples.is_swept].sum() / root._each.sum()
 
@@ -170,7 +170,7 @@ def pruning(options, report):
         halved = mock.patch.multiple(histograms, _TABLE_SUMS=0, _LEAST_AXIS=16)
         with halved if bins == 32 else nullcontext():
             found, share = _fit_with_boxes(make_model, *tables[name])
-            with mock.patch.object(boxes.Boxes, "live", lambda *_: True):
+            with mock.patch.object(boxes.Boxes, "live", return_value=True):
                 whole, _ = _fit_with_boxes(make_model, *tables[name])
         assert cells(*found)[1] == cells(*whole)[1]
         report.row(name, bins, depth, f"{share:.0%}", cells(*found)[0], cells(*whole)[0])
