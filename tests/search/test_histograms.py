@@ -337,3 +337,25 @@ def test_a_pruned_sweep_resumes(share, skipped, tmp_path):
     assert_same(solve(data, problem, options), whole)
     assert skipped[-1]
     assert len(skipped) <= n_parts + 1
+
+
+@pytest.mark.parametrize("seed", [4, 16, 19, 29, 56])
+def test_a_box_that_can_only_tie_is_swept_for_the_tie_rule(seed, skipped, monkeypatch):
+    """About one such table in twelve has one."""
+    data, problem = bitsets(*fine_table(seed, (29, 9), 60)[1:]), Problem(4)
+    found = solve(data, problem, SearchOptions(backend="cpu"))
+    assert_same(found, by_bitsets(monkeypatch, data, problem))
+
+
+def test_a_worse_side_is_ruled_out_only_if_leaves_are_not_limited(skipped, monkeypatch):
+    """The better one may take too many."""
+    live, found = boxes.Boxes.live, []
+
+    def without_a_bound(own, table, is_swept, *_):
+        found.append([live(own, table, is_swept, 10**6, limits).all() for limits in (True, False)])
+        return True
+
+    monkeypatch.setattr(boxes.Boxes, "live", without_a_bound)
+    for seed in range(4):
+        solve(bitsets(*fine_table(seed, (47, 3))[1:]), Problem(4), SearchOptions(backend="cpu"))
+    assert np.all(found, axis=0).tolist() == [True, False]
