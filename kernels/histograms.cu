@@ -44,8 +44,9 @@ KERNEL(256, 4) histogram_bin(Data data, const int* members, const int* literals,
   binned.weights[row] = sign * data.segment_weight[segment];
 }
 
-KERNEL(256, 3) histogram_count_4(Binned binned, Boxes tables, const int* tiles) {
-  count_lines<int>(binned, tables, tiles, [&](int at, int) { return __ldg(binned.weights + at); });
+KERNEL(256, 3) histogram_count_4(Binned binned, Boxes tables, int first, const int* tiles) {
+  const auto weight = [&](int row, int) { return __ldg(binned.weights + row); };
+  count_lines<int>(binned, tables, first, tiles, weight);
 }
 
 // The one channel holds margins. The best stump has the highest or the lowest on its passing side.

@@ -78,7 +78,7 @@ struct Binned {
 // A pattern, or the axes of a table. Either is padded in front with axis 0.
 struct Box {
   int axes[4];
-  int first;  // of a pattern's blocks, or of a table's bins, among those of the launch
+  int first;  // of its blocks, among those of the batch
   int place;  // the `size` of all the tables before its own
   int size;   // its bins times its cells, up to whole sectors
 };

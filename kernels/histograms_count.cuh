@@ -115,12 +115,12 @@ DEVICE void write_line(const Binned& binned, int first_axis, int n_axes, const S
 // Count the rows in [low, high) of the line that has cells u and v of the first two axes.
 template <typename Sum, typename Value>
 DEVICE void count_line(const Binned& binned, const Boxes& tables, const Box& box, const int* tile,
-                       int u, int v, int low, int high, Value value) {
+                       int bin, int copy, int u, int v, int low, int high, Value value) {
   DYNAMIC_SHARED(u64, memory);
   int* queue = (int*)memory + threadIdx.x / 32 * QUEUE_ROWS;
   Sum* bins = (Sum*)((int*)memory + blockDim.x / 32 * QUEUE_ROWS);  // [level - first][pitch]
 
-  const int bin = blockIdx.x - box.first, inner = box.axes[2], inner_first = binned.firsts[inner];
+  const int inner = box.axes[2], inner_first = binned.firsts[inner];
   const int n = binned.cells(inner), pitch = n | 1;  // odd, so that neither way meets a bank twice
   const int first = binned.firsts[tile[0]], width = binned.firsts[tile[1]] - first;
   // Along a nested second axis, a line adds to the bins of the one before it.
@@ -169,19 +169,25 @@ DEVICE void count_line(const Binned& binned, const Boxes& tables, const Box& box
   __syncthreads();  // the third axis has its cells
 
   const int plane = binned.cells(box.axes[1]) * n;
-  Sum* line = tables.table<Sum>(box, binned) + (i64)blockIdx.z * box.size;
+  Sum* line = tables.table<Sum>(box, binned) + (i64)copy * box.size;
   line += (bin * binned.cells(box.axes[0]) + u) * plane + v * n;
-  write_line(binned, tile[0], tile[1] - tile[0], bins, n, line, gridDim.z * box.size,
+  write_line(binned, tile[0], tile[1] - tile[0], bins, n, line,
+             binned.channels * tables.slices * box.size,
              {u, plane, binned.earlier(box.axes[0], u)},
              {v, n, goes_on ? 0 : binned.earlier(box.axes[1], v)});
   __syncthreads();  // the line is out
 }
 
-// One block for each bin (x), range of axes in `tiles` (y), and channel and slice of its rows (z).
+// A table has a block for each range of axes in `tiles`, channel, slice of its rows and bin, of
+// which the last is the fastest. The launch takes the blocks from `first` on.
 template <typename Sum, typename Value>
-DEVICE void count_lines(const Binned& binned, const Boxes& tables, const int* tiles, Value value) {
-  const Box& box = tables.holding(blockIdx.x);
-  const int channel = blockIdx.z / tables.slices, slice = blockIdx.z % tables.slices;
+DEVICE void count_lines(const Binned& binned, const Boxes& tables, int first, const int* tiles,
+                        Value value) {
+  const Box& box = tables.holding(first + blockIdx.x);
+  const u32 block = first + blockIdx.x - box.first, n_bins = binned.bins(box.axes[3]);
+  const u32 copies = binned.channels * tables.slices;
+  const int bin = block % n_bins, copy = block / n_bins % copies, tile = block / n_bins / copies;
+  const int channel = copy / tables.slices, slice = copy % tables.slices;
   const int* span = binned.spans + 2 * channel;
   const auto edge = [&](i64 at) { return span[0] + (span[1] - span[0]) * at / tables.slices; };
   const int low = edge(slice), high = edge(slice + 1);
@@ -190,5 +196,5 @@ DEVICE void count_lines(const Binned& binned, const Boxes& tables, const int* ti
   for (int u = 0; u < binned.cells(box.axes[0]); ++u)
 #pragma unroll 1
     for (int v = 0; v < binned.cells(box.axes[1]); ++v)
-      count_line<Sum>(binned, tables, box, tiles + blockIdx.y, u, v, low, high, own);
+      count_line<Sum>(binned, tables, box, tiles + tile, bin, copy, u, v, low, high, own);
 }

@@ -3,8 +3,9 @@
 #include "histograms_select.cuh"
 #include "leaves.cuh"
 
-KERNEL(256, 3) histogram_count_8(Binned binned, Boxes tables, const int* tiles, Statistics inputs) {
-  count_lines<i64>(binned, tables, tiles, [&](int row, int channel) {
+KERNEL(256, 3) histogram_count_8(Binned binned, Boxes tables, int first, const int* tiles,
+                                 Statistics inputs) {
+  count_lines<i64>(binned, tables, first, tiles, [&](int row, int channel) {
     const i64* own = inputs.values + (i64)__ldg(binned.sources + row) * inputs.stride;
     return __ldg(binned.weights + row) * __ldg(own + inputs.first + channel);
   });

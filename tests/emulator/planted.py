@@ -90,6 +90,7 @@ BUGS = {
     "bins added to early": ("histograms_count.cuh", "__syncthreads();  // the bins are ready", ""),
     "a carry lost": ("histograms_count.cuh", "(value >> 32) + carry", "(value >> 32)"),
     "a corner counted twice": ("histograms_count.cuh", "q ? -*other :", "q ? 0 :"),
+    "a launch counts anew": ("histograms_count.cuh", "block = first + ", "block = "),
     "a window read early": ("histograms_select.cuh", "__syncthreads();  // the window is full", ""),
     "a window lost early": ("histograms_select.cuh", "__syncthreads();  // the window is free", ""),
     "a slice left out": ("histograms_select.cuh", "int slice = 1;", "int slice = 2;"),

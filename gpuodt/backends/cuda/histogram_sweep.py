@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuodt.backends.cuda.histogram_plan import Batches, Form
+from gpuodt.backends.cuda.histogram_plan import Batches, Blocks, Form
 from gpuodt.backends.cuda.lane import Lane, blocks, ceil_div
-from gpuodt.backends.cuda.plan import pieces
 from gpuodt.backends.cuda.signatures import Answers, Binned, Boxes, Leaf, Statistics
 from gpuodt.backends.cuda.sums import SumsResident
 from gpuodt.backends.protocol import ILLEGAL, ILLEGAL_TICKS, Stop
@@ -88,29 +88,28 @@ class BinnedGrid:
         form, grid, binned = self._form, self._form.grid, self._binned
         count, select = f"histogram_count_{form.sum_bytes}", f"histogram_{form.kind}"
         longest, queued = form.resident.tuning.launch_seconds, 0.0
-        slices, block_seconds = batches.slices, form.block_seconds(batches.slices)
 
-        def pace(seconds: float) -> None:
+        def paced(work: Blocks) -> Iterator[tuple[int, tuple[int, int, int]]]:
             nonlocal queued
-            if (queued := queued + seconds) > longest:
-                lane.synchronize()
-                queued = seconds
-            stop.check()
+            for piece, seconds in form.launches(work):
+                if (queued := queued + seconds) > longest:
+                    lane.synchronize()
+                    queued = seconds
+                stop.check()
+                yield piece.start, (len(piece), 1, 1)
 
         min_leaf = grid.min_leaf if grid.min_leaf > 1 else 0
         cells, sums = lane.zeros(best.nbytes), lane.allocate(batches.table_bytes)
         sizes = best.shape[2]
         answers = Answers(cells, self._offsets, grid.depth, sizes, min_leaf, form.whole_rows)
         for batch in batches.each:
-            pace(batch.count_seconds)
             lists = lane.upload_all(batch.tables, batch.patterns)
-            tables = Boxes(lists[0], sums, len(batch.tables), slices)
-            patterns = Boxes(lists[1], sums, len(batch.patterns), slices)
-            size = batch.n_bins, len(form.tiles) - 1, form.channels * slices
-            arguments = binned, tables, self._tiles, *self._inputs
-            lane.launch(count, size, *arguments, shared=form.count_bytes)
-            for piece in pieces(range(batch.n_blocks), int(longest / block_seconds) + 1):
-                pace(len(piece) * block_seconds)
-                arguments = binned, patterns, piece.start, answers, *self._leaf
-                lane.launch(select, (len(piece), 1, 1), *arguments, shared=form.select_bytes)
+            tables = Boxes(lists[0], sums, len(batch.tables), batches.slices)
+            patterns = Boxes(lists[1], sums, len(batch.patterns), batches.slices)
+            for first, size in paced(batch.counting):
+                arguments = binned, tables, first, self._tiles, *self._inputs
+                lane.launch(count, size, *arguments, shared=form.count_bytes)
+            for first, size in paced(batch.selecting):
+                arguments = binned, patterns, first, answers, *self._leaf
+                lane.launch(select, size, *arguments, shared=form.select_bytes)
         lane.download(cells, best)

@@ -45,9 +45,9 @@ class CudaHistograms:
         for at, kept in enumerate(self._kept.values()):
             form = Form(self._residents[at], self._data, self._sums, grid)
             fits = form.fits and form.binned_bytes <= kept.grid_bytes
-            if not fits or form.least_bytes > form.resident.budget:
+            if not fits or form.least_bytes > form.resident.budget or not (own := form.rates()):
                 return None
-            found.append(form.rates())
+            found.append(own)
         return max(found)
 
     def sweep(self, job: HistogramSweep, stop: Stop, /) -> NDArray[Any]:
@@ -90,7 +90,11 @@ def _check(device: Device, kind: str) -> None:
     backend = (
         CudaSums(data, sums, 1, (card.number,)) if sums else CudaBackend(data, 1, (card.number,))
     )
-    found = BinnedGrid(Form(backend.residents[0], data, sums, grid)).sweep(job.patterns, Stop())
+    form = Form(backend.residents[0], data, sums, grid)
+    # As on a large grid: slices, tiles, and more channels than a selecting block keeps.
+    form.fewest_slices, form.tiles = 2, sorted({*form.tiles, form.n_axes // 2})
+    form.whole_rows = min(form.whole_rows, form.channels - 1)
+    found = BinnedGrid(form).sweep(job.patterns, Stop())
     # The tuples without position 0 have every cell defined.
     numbers = grid.offsets[[0, 1, 2], list(combinations(range(1, grid.width), 3))].sum(axis=1)
     if not np.array_equal(found[numbers], expected[numbers]):

@@ -13,6 +13,7 @@ from gpuodt.backends.cuda import CudaBackend, CudaShares, CudaSums, histogram_pl
 from gpuodt.backends.cuda.histogram_plan import Form
 from gpuodt.backends.cuda.histograms import CudaHistograms
 from gpuodt.backends.cuda.plan import Tuning
+from gpuodt.backends.cuda.signatures import LEAF_NAMES
 from gpuodt.backends.histograms import MAX_AXIS, Grid, HistogramSweep
 from gpuodt.backends.numpy.histograms import NumpyHistograms
 from gpuodt.backends.protocol import BackendError, Cancelled, Stop
@@ -173,8 +174,11 @@ def test_the_longest_axes_on_the_smallest_card():
     with emulated(capability=75) as driver:
         grids = {}
         driver.gpus[0].on_launch = grids.__setitem__
-        check_sweep(sweeper_of(data), data, job._replace(patterns=job.patterns[:2]))
-    assert grids["histogram_count_4"][1] > 1
+        sweeper, patterns = sweeper_of(data), job.patterns[:2]
+        check_sweep(sweeper, data, job._replace(patterns=patterns))
+        n_tiles = len(Form(sweeper._residents[0], data, None, job.grid).tiles) - 1
+    assert n_tiles > 1
+    assert grids["histogram_count_4"] == (len(patterns) * (MAX_AXIS + 1) * n_tiles, 1, 1)
 
 
 def test_rows_are_binned_once_and_a_part_takes_two_launches(gpu):
@@ -235,14 +239,31 @@ def test_no_rates_without_room(gpu):
     assert CudaHistograms(backend, DATA, None).rates(JOB.grid) is None
 
 
-def test_a_stop_is_seen_between_launches(gpu):
+def test_no_rates_for_too_long_a_block(gpu, monkeypatch):
+    monkeypatch.setattr(histogram_plan, "_LONGEST_BLOCK_SECONDS", 1e-9)
+    assert sweeper_of().rates(JOB.grid) is None
+
+
+def test_a_launch_may_begin_at_any_block(gpu, monkeypatch):
+    monkeypatch.setattr(histogram_plan, "_SLICE_ROWS", 100)
+    monkeypatch.setattr(histogram_plan, "_BATCH_LAUNCHES", 1e12)
+    monkeypatch.setattr(histogram_plan, "_block_bytes", lambda _: 2048 + 250)
+    sizes = []
+    gpu.on_launch = lambda kernel, grid: kernel == "histogram_count_4" and sizes.append(grid)
+    check_sweep(sweeper_of(launch_seconds=1e-12))
+    assert sizes.count((1, 1, 1)) == 14 * 5 * 3 * 2  # tables, bins, slices and tiles
+
+
+@pytest.mark.parametrize("last", ["histogram_count_4", "histogram_signed"])
+def test_a_stop_is_seen_between_launches(gpu, last):
     sweeper, stop = sweeper_of(launch_seconds=1e-12), Stop()
     sweeper.sweep(JOB._replace(patterns=JOB.patterns[:1]), stop)
     gpu.launches.clear()
-    gpu.on_launch = lambda kernel, _: kernel == "histogram_signed" and stop.set()
+    gpu.on_launch = lambda kernel, _: kernel == last and stop.set()
     with pytest.raises(Cancelled):
         sweeper.sweep(JOB, stop)
-    assert gpu.launches.total() == 2
+    # The first table has five bins, and each is a wave.
+    assert gpu.launches == {"histogram_count_4": 5, last: 1}
 
 
 def test_a_fault_is_a_backend_error(gpu):
@@ -251,6 +272,17 @@ def test_a_fault_is_a_backend_error(gpu):
     gpu.fail_after = 1
     with pytest.raises(BackendError, match="illegal memory access"):
         check_sweep(sweeper)
+
+
+@pytest.mark.parametrize("kind", ["signed", "classes", *LEAF_NAMES.values()])
+def test_the_check_at_first_use_has_slices_tiles_and_refills(gpu, kind):
+    device = CudaBackend(DATA, 1).residents[0].device
+    with mock.patch.object(Form, "batches", autospec=True, side_effect=Form.batches) as planned:
+        histograms._check(device, kind)
+    form, *arguments = planned.call_args.args
+    assert form.batches(*arguments).slices > 1
+    assert len(form.tiles) > 2
+    assert kind == "signed" or 0 < form.whole_rows < form.channels
 
 
 def test_kernels_that_differ_from_numpy_are_refused(gpu):
