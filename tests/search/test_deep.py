@@ -198,9 +198,11 @@ def test_threads_share_the_work_and_end_at_a_full_table(stores, monkeypatch):
     alone = searcher(data, problem, 1 << 26)[0]()
     assert found[:2] == alone[:2]
     assert found.n_subtrees < 1.5 * alone.n_subtrees
-    ask, _ = searcher(data, problem, 50_000, streams=3)
+    ask, _ = searcher(data, problem, 4 * compiled.stack_bytes(data), streams=8)
+    stacks.clear()
     for cut_short in (ask(), ask()):
         assert cut_short.lower < alone.upper <= cut_short.upper
+    assert len(stacks) == 2
 
 
 @pytest.fixture(params=["whole", "search", "mixed"])

@@ -34,9 +34,12 @@ class CpuSearch:
     """
 
     def __init__(self, data: Bitsets, rules: SearchRules, streams: int, most_bytes: int) -> None:
-        """`most_bytes` is for the first table, and any other may take half of that."""
-        self._data, self._rules, self._streams = data, rules, streams
-        self._most_bytes = most_bytes
+        """`most_bytes` is for the first table, and any other may take half of that.
+
+        Threads are left idle where their stacks could come to more than half as much again.
+        """
+        self._data, self._rules, self._most_bytes = data, rules, most_bytes
+        self._n_threads = max(min(streams, most_bytes // (2 * stack_bytes(data))), 1)
         self._all: list[_Searcher] = []
         self._idle: list[_Searcher] = []
         self._lock = threading.Lock()
@@ -61,7 +64,7 @@ class CpuSearch:
                 self._idle.remove(searcher)
             try:
                 is_in_order = job.ties and job.discrepancies < UNLIMITED
-                found = searcher.search(job, stop, 1 if is_in_order else self._streams)
+                found = searcher.search(job, stop, 1 if is_in_order else self._n_threads)
             finally:
                 with self._lock:
                     self._idle.append(searcher)
@@ -113,10 +116,12 @@ class _Searcher:
                 lower = max(lower, int(node["lower"]))
                 upper, tree = min((upper, tree), (int(node["upper"]), int(node["tree"])))
             is_spent = any(stack.counters[state.WORK] >= allowance for stack in stacks)
-            if is_done or stop.flag[0] or (is_spent and allowance == job.allowance):
+            if is_done or stop.flag[0]:
                 break
             if self._is_exhausted or not (is_spent or self._is_full):
                 self.has_overflowed = True
+                break
+            if is_spent and allowance == job.allowance:
                 break
             if is_spent:
                 self._stacks += (stack_for(self._data) for _ in range(len(self._stacks), n_threads))

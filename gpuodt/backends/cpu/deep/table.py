@@ -14,7 +14,7 @@ from gpuodt.backends.cpu.simd import no_unrolling, offset, pointer
 from gpuodt.backends.cpu.target import entry, inline, inner
 
 _MIXER = 0x1E3779B97F4A7C15
-_CLAIMED = 64  # entries that a thread takes at a time
+_CLAIMED = 64  # entries that a thread takes at a time, unless the table is small
 
 
 class Table(NamedTuple):
@@ -44,7 +44,7 @@ def has_room(table: Table) -> bool:
     counters = table.counters
     while counters[NEXT_ENTRY] == counters[OWN_END]:
         first = read(table.n_claimed)
-        end = min(first + _CLAIMED, table.capacity)
+        end = min(first + min(_CLAIMED, 1 + table.capacity // _CLAIMED), table.capacity)
         if first == end:
             return False
         if replace(table.n_claimed, first, end):
