@@ -147,7 +147,7 @@ class HistogramSweeper(Protocol):
     def batch_seconds(self) -> float: ...
 
     def rates(self, grid: Grid) -> Rates | None:
-        """None if the device has no room for it."""
+        """None if the device has no room for it, or would go too long without seeing a stop."""
 
     def sweep(self, job: HistogramSweep, stop: Stop, /) -> NDArray[Any]:
         """An array of `Grid.shape`. Raises `Cancelled` soon after `stop` is set."""

@@ -39,7 +39,7 @@ def check_histogram_case(name):
         return CudaHistograms(on, data, sums)
 
     def watch(form, patterns, budget):
-        found = plan(form, patterns, budget)
+        found = plan(form, patterns, form.least_bytes if wanted == "batches" else budget)
         counts = {"slices": found.slices, "tiles": len(form.tiles) - 1, "batches": len(found.each)}
         counts["atoms"] = form.atoms.max()
         counts["wholes"] = form.channels / max(form.whole_rows, 1)

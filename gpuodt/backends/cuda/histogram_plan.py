@@ -26,7 +26,6 @@ _QUEUES_BYTES = 8 * 64 * 4  # eight warps, each with QUEUE_ROWS
 _SLICE_ROWS = 1 << 20  # one block may get them all, so this bounds its time
 _WRITTEN_BYTES = 8 << 20  # by one block, so that a batch of few large tables has many blocks
 _BLOCKS_TO_FILL = 8  # per multiprocessor, which counts in three at once
-_BATCH_LAUNCHES = 1 << 12  # that count; at their usual length, memory ends a batch long before
 _LONGEST_BLOCK_SECONDS = 1.0  # a display's watchdog ends a launch after two
 _NO_LEVEL = 0xFFFF  # as in `histograms.cu`
 
@@ -207,11 +206,8 @@ class Form:
 
         each, first, place_bytes = [], 0, slices * self._place_bytes
         room = (budget - self.answer_bytes) // place_bytes
-        longest = _BATCH_LAUNCHES * self.resident.tuning.launch_seconds
         while first < len(axes):
-            by_room = places.searchsorted(places[first] + room, "right")
-            by_time = seconds.searchsorted(seconds[first] + longest, "right")
-            last = max(min(by_room, by_time) - 1, first + 1)
+            last = max(places.searchsorted(places[first] + room, "right") - 1, first + 1)
             own, its = slice(first, last), slice(*table_of.searchsorted([first, last]))
             tables = np.column_stack([places[own] - places[first], sizes[own]])
             counting = _before(bins[own] * self._blocks_a_bin(slices))

@@ -246,7 +246,6 @@ def test_no_rates_for_too_long_a_block(gpu, monkeypatch):
 
 def test_a_launch_may_begin_at_any_block(gpu, monkeypatch):
     monkeypatch.setattr(histogram_plan, "_SLICE_ROWS", 100)
-    monkeypatch.setattr(histogram_plan, "_BATCH_LAUNCHES", 1e12)
     monkeypatch.setattr(histogram_plan, "_block_bytes", lambda _: 2048 + 250)
     sizes = []
     gpu.on_launch = lambda kernel, grid: kernel == "histogram_count_4" and sizes.append(grid)
@@ -262,8 +261,8 @@ def test_a_stop_is_seen_between_launches(gpu, last):
     gpu.on_launch = lambda kernel, _: kernel == last and stop.set()
     with pytest.raises(Cancelled):
         sweeper.sweep(JOB, stop)
-    # The first table has five bins, and each is a wave.
-    assert gpu.launches == {"histogram_count_4": 5, last: 1}
+    # One batch has all 14 tables of five bins, and each bin is a wave.
+    assert gpu.launches == {"histogram_count_4": 14 * 5, last: 1}
 
 
 def test_a_fault_is_a_backend_error(gpu):
