@@ -26,6 +26,7 @@ from gpuodt.search.snapshot import Snapshot
 
 _LEAST_SECONDS = 0.05  # of a bitset sweep, for the axes to be worth finding
 _LEAST_ROWS = 256
+_COPY_SECONDS = 4e-8  # for a word: a `cpu` sweep of bitsets first copies all that have a row in it
 _TABLE_SUMS = 1 << 20  # in the histogram of a pattern, which should stay in a core's cache
 _LEAST_AXIS = 7  # tests: no shorter axis is cut for that
 _MOST_PATTERNS = 1 << 16
@@ -84,6 +85,9 @@ class Histograms:
         is_long = bitset_seconds >= _LEAST_SECONDS and node.cover.rows >= _LEAST_ROWS
         if is_saved is False or not (is_saved or is_long) or node.depth < 2 or not self.sweeper:
             return None
+        if self._space.backend.name == "cpu":
+            words = min(self._space.data.n_words, node.cover.rows)
+            bitset_seconds += words * len(node.cover.tests) * _COPY_SECONDS
         min_leaf = 1 if relaxed else self._space.min_leaf
         grids = (self._grid(node, axes, min_leaf) for axes in self._layouts)
         estimates = filter(None, starmap(self._estimate, grids))
