@@ -83,6 +83,13 @@ class Grid:
             every.sort(key=self.stage)
         return np.array(every, np.int32).reshape(-1, SLOTS)
 
+    def holds(self, axis: int) -> list[int]:
+        """For each position of an axis, a bit for each bin where its literal holds."""
+        tests = range(self.starts[axis + 1] - self.starts[axis])
+        if self.atoms and (atoms := self.atoms[axis]):
+            return [sum((atom >> at & 1) << n for n, atom in enumerate(atoms)) for at in tests]
+        return [(2 << at) - 1 if self.is_nested[axis] else 1 << at for at in tests]
+
     def stage(self, pattern: Any) -> list[int]:
         """The levels of the coarsest cells that a pattern offers a test to, the finer first."""
         return sorted((self.levels[axis] for axis in pattern[1 - self.depth :]), reverse=True)[1:]

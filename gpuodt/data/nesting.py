@@ -73,10 +73,6 @@ class _Rows:
         largest = apart[np.argsort(-self.sizes[others[apart]], kind="stable")][:_MOST_TRIES]
         return next((at for at in largest.tolist() if self._are_apart(literal, others[at])), None)
 
-    def lies_within(self, inner: int, outer: int) -> bool:
-        is_likely = not (self.samples[inner] & self.samples[outer ^ 1]).any()
-        return is_likely and self._are_apart(inner, outer ^ 1)
-
     def _are_apart(self, one: int, other: int) -> bool:
         return not (self.of(one) & self.of(other)).any()
 
@@ -118,7 +114,8 @@ def _runs(rows: _Rows, tests: list[int]) -> list[list[int]]:
     for test in tests:
         run = runs[-1] if runs else []
         for last in [*run, *(each ^ 1 for each in run)] if len(run) == 1 else run[-1:]:
-            if rows.lies_within(last, literal := 2 * test + last % 2):
+            literal = 2 * test + last % 2
+            if rows.first_apart(last, np.array([literal ^ 1])) is not None:
                 run[-1:] = last, literal
                 break
         else:

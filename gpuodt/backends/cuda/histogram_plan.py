@@ -89,7 +89,9 @@ class Form:
         self.firsts = _before(np.where(self.atoms, self.atoms, self._tests))
         is_real = np.arange(self.n_axes) > 0
         self._bins, self._cells = np.diff(self.firsts) + is_real, self.atoms + self._tests + is_real
-        self.holds = np.concatenate([_holds(grid, axis) for axis in range(self.n_axes)])
+        self.holds = np.array(
+            [x for axis in range(self.n_axes) for x in grid.holds(axis)], np.uint64
+        )
         # The atoms that a literal adds up, in the mean over all positions.
         terms = np.bitwise_count(self.holds) * (self.atoms > 0).repeat(self._tests)
         self._terms = float(terms.mean())
@@ -277,15 +279,6 @@ class Form:
         loads = (1 + self._terms) ** max(self.grid.depth - 3, 0) - 1
         moving = sizes * slices * self._place_bytes * (_TABLE_SECONDS + loads * _STAGE_SECONDS)
         return ((len(self.tiles) - 1) * each_tile + adding + moving) / self._processors
-
-
-def _holds(grid: Grid, axis: int) -> NDArray[np.uint64]:
-    """For each of its positions, a bit for each bin where the literal holds."""
-    tests = np.arange(grid.starts[axis + 1] - grid.starts[axis], dtype=np.uint64)
-    if grid.atoms and (atoms := np.array(grid.atoms[axis], np.uint64)).size:
-        bits = (atoms >> tests[:, None] & 1) << np.arange(len(atoms), dtype=np.uint64)
-        return np.asarray(bits.sum(axis=1))
-    return np.asarray((2 << tests) - 1 if grid.is_nested[axis] else 1 << tests, np.uint64)
 
 
 def _block_bytes(card: Card) -> int:

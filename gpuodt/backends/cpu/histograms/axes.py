@@ -40,15 +40,11 @@ def describe(grid: Grid) -> Axes:
     for axis, (first, end) in enumerate(pairwise(grid.starts[1:]), 1):
         own, is_nested = of_axes[axis], grid.is_nested[axis]
         atoms[axis, : len(own)], last = own, len(own)
-        for at in range(end - first):
-            mask, cell, steps = (
-                ((1 + is_nested) << at) - is_nested,
-                at,
-                [2 * at + (is_nested and at > 0)],
-            )
+        for at, mask in enumerate(grid.holds(axis)):
+            cell, steps = at, [2 * at + (is_nested and at > 0)]
             if own:
-                bins = [number for number, atom in enumerate(own) if atom >> at & 1]
-                mask, cell = sum(1 << each for each in bins), bins[0]
+                bins = [number for number in range(len(own)) if mask >> number & 1]
+                cell = bins[0]
                 steps = [2 * each + (each > cell) for each in bins]
                 if len(bins) > 1:
                     derived[axis, last], cell, last = mask, last, last + 1

@@ -204,7 +204,8 @@ class _Binned:
         except IndexError:
             room = Room(*(aligned(*part) for part in self.form.room(len(self.rows.records))))
         zeros = room.sums[2 * self.form.n_cells * self.form.channels * self.form.stride :]
-        for part in (zeros, room.order[-AHEAD:], room.numbers, *room[6:10]):
+        open_cells = room.narrow, room.weights, room.wide, room.has_wide
+        for part in (zeros, room.order[-AHEAD:], room.numbers, *open_cells):
             part[:] = 0
         return room
 

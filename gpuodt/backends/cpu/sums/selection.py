@@ -70,6 +70,11 @@ def _two_way_stumps(pair: Pair, board: Board, i: int, end: int) -> Any:
 
 
 @inline
+def _squared(squares: Any, weight: Any, unit: Any) -> Any:
+    return floor(squares / maximum(weight, splat(1.0, weight)) * unit)
+
+
+@inline
 def _scores(pair: Pair, board: Board, scoring: Scoring, i: int, j: int, first: Any) -> Any:
     """The scores of the rows that pass each test from j on, and of those that fail it."""
     no_unrolling()
@@ -95,8 +100,7 @@ def _scores(pair: Pair, board: Board, scoring: Scoring, i: int, j: int, first: A
         passing = _passing(pair, board, later, i, j)
         failing = _failing(board, later, passing)
         yes, no = yes + passing * passing, no + failing * failing
-    one = splat(1.0, first)
-    return floor(yes / maximum(first, one) * unit), floor(no / maximum(other, one) * unit)
+    return _squared(yes, first, unit), _squared(no, other, unit)
 
 
 @inline
@@ -121,22 +125,19 @@ def _stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any
 
 
 @inline
-def _squared(weight: Any, output: Any, unit: float) -> Any:
-    return floor(output * output / maximum(weight, splat(1.0, weight)) * splat(unit, weight))
-
-
-@inline
 def _one_output_stumps(pair: Pair, board: Board, scoring: Scoring, i: int, end: int) -> Any:
     """`_stumps` without a branch, so that other work goes on beside the divisions."""
     no_unrolling()
-    k, unit = intp(0), scoring.unit
+    k = intp(0)
     weight = spread_heads(_passing(pair, board, k, i, intp(0)))
     output = spread_heads(_passing(pair, board, k + 1, i, intp(0)))
-    best = _squared(weight, output, unit)
+    unit = splat(scoring.unit, weight)
+    best = _squared(output * output, weight, unit)
     leaves = heads(best)
     for j in range(0, end, lanes_of(register(board.cells))):
         w, s = _passing(pair, board, k, i, j), _passing(pair, board, k + 1, i, j)
-        best = maximum(best, _squared(w, s, unit) + _squared(weight - w, output - s, unit))
+        rest = output - s
+        best = maximum(best, _squared(s * s, w, unit) + _squared(rest * rest, weight - w, unit))
     return leaves, fold_maximum(best)
 
 

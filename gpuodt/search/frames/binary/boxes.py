@@ -69,10 +69,8 @@ class Boxes:
         # A cell's cost is exact once all patterns with its pair of axes are swept.
         n_axes, (x, y, z) = len(grid.is_nested), grid.patterns.T[1:]
         axes = np.arange(n_axes).repeat(np.diff(grid.starts))
-        self._pairs, self._n_pairs = (
-            axes[self._tuples[0]] * n_axes + axes[self._tuples[1]],
-            n_axes**2,
-        )
+        self._n_pairs = n_axes**2
+        self._pairs = axes[self._tuples[0]] * n_axes + axes[self._tuples[1]]
         self._completed = np.array(
             [x * n_axes + y, x * n_axes + z, y * n_axes + z][: grid.depth - 1]
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from gpuodt.data.nesting import Axis, find_axes
 from gpuodt.objectives.errors import Errors
 from gpuodt.objectives.sums import Sums
 from gpuodt.search.batch import TABLE_COPIES
-from gpuodt.search.frames.binary.boxes import coarse_to_fine, runs
+from gpuodt.search.frames.binary.boxes import Piece, coarse_to_fine, runs
 from gpuodt.search.frames.binary.tuples import Tuples, is_of_tuples
 from gpuodt.search.frames.protocol import Space
 from gpuodt.search.node import Node
@@ -128,11 +129,11 @@ class Histograms:
         pieces, columns = [], []
         for axis in whole:
             own = [at for at, literal in enumerate(axis.literals) if literal >> 1 in ranks]
-            has_levels = axis.is_nested and len(own) > most and node.depth in (3, 4)
-            columns += [axis.part(own).literals] * has_levels
-            for level, places in (coarse_to_fine if has_levels else runs)(
-                own, ceil(len(own) / most)
-            ):
+            deal: Callable[[list[int], int], list[Piece]] = runs
+            if axis.is_nested and len(own) > most and node.depth in (3, 4):
+                deal = coarse_to_fine
+                columns.append(axis.part(own).literals)
+            for level, places in deal(own, ceil(len(own) / most)):
                 piece = axis.part(places)
                 pieces.append((level, min(ranks[each >> 1] for each in piece.literals), piece))
         pieces.sort(reverse=True)

@@ -59,10 +59,8 @@ class Tuples:
         return PartialBlock(self.n_done, (self.table, np.append(self._layout(), self.is_swept)))
 
     def restore(self, partial: PartialBlock) -> None:
-        table, (layout, marks) = (
-            partial.arrays[0],
-            np.split(partial.arrays[1], [-len(self.is_swept)]),
-        )
+        table, rest = partial.arrays
+        layout, marks = np.split(rest, [-len(self.is_swept)])
         if table.shape == self.grid.shape and np.array_equal(layout, self._layout()):
             self.table, self.n_done, self.is_swept = table, partial.roots_done, marks > 0
 
