@@ -244,12 +244,12 @@ def test_pruning_along_the_columns_keeps_the_tree(backend, depth, skipped, monke
 
 @pytest.mark.parametrize("depth", [3, 4])
 @pytest.mark.parametrize("kind", IN_KERNELS)
-def test_pruning_sums(kind, depth, skipped, monkeypatch):
+def test_pruning_sums(backend, kind, depth, skipped, monkeypatch):
     for seed in range(5):
         rng, X, y = fine_table(seed, (35, 5), 150)
         objective, cost = twins(kind, rng, y)[:2]
         data, problem = packed(X, objective), Problem(depth, objective=objective)
-        found = solve(data, problem, SearchOptions(backend="cpu"))
+        found = solve(data, problem, SearchOptions(backend=backend))
         assert_same(found, by_bitsets(monkeypatch, data, problem))
     assert found.result.objective == pytest.approx(naive.least_cost(X, cost, depth, 1, 0, None))
     assert any(skipped)
@@ -257,7 +257,7 @@ def test_pruning_sums(kind, depth, skipped, monkeypatch):
 
 @pytest.mark.parametrize("depth", [3, 4])
 def test_no_box_is_bounded_above_its_cells(depth, skipped, monkeypatch):
-    """Each stage's bounds, against the table of a sweep that skips nothing."""
+    """Each stage's bounds, against the naive optimum of each cell's own rows."""
     live, spread, bounds, tables = boxes.Boxes.live, boxes.Boxes._spread, [], []
 
     def keep_all(own, table, *rest):
@@ -283,11 +283,11 @@ def test_no_box_is_bounded_above_its_cells(depth, skipped, monkeypatch):
 
 
 @pytest.mark.parametrize("depth", [3, 4])
-def test_a_least_leaf_size_rules_no_box_out(depth, skipped):
+def test_a_least_leaf_size_rules_no_box_out(backend, depth, skipped):
     for seed in range(3):
         _, X, y = fine_table(seed, (24, 5), 80)
         problem = Problem(depth, 6)
-        check_optimal(X, y, problem, solve(bitsets(X, y), problem, SearchOptions(backend="cpu")))
+        check_optimal(X, y, problem, solve(bitsets(X, y), problem, SearchOptions(backend=backend)))
     assert skipped
     assert not any(skipped)
 
